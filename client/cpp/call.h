@@ -1,0 +1,43 @@
+// Blocking gRPC calls with a timeout on every step. The rest of the client does not include gRPC.
+#pragma once
+
+#include <google/protobuf/message_lite.h>
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "common/error.h"
+
+namespace shuffled::client {
+
+using Message = google::protobuf::MessageLite;
+
+// After a failure, only destroy it. Destroying it cancels the call if it has not ended.
+class Call {
+ public:
+  virtual ~Call() = default;
+
+  // If the call has ended, these two return the error that it ended with.
+  virtual Status write(const Message& message) = 0;
+  virtual Status read(Message& message, std::chrono::milliseconds extra_time = {}) = 0;
+
+  // Half-closes, drops any responses that are left, and returns the call's outcome.
+  virtual Status finish() = 0;
+};
+
+// Exactly one connection to the daemon. It never reconnects, because a window is tied to it.
+class Channel {
+ public:
+  static Result<std::shared_ptr<Channel>> connect(const std::filesystem::path& socket,
+                                                  std::chrono::milliseconds timeout);
+  virtual ~Channel() = default;
+
+  // `method` is like "ShuffleService/Fetch". Nothing is sent before the first write.
+  virtual std::unique_ptr<Call> start(const std::string& method) = 0;
+  // Whether a call has found the daemon gone.
+  virtual bool is_broken() const = 0;
+};
+
+}  // namespace shuffled::client

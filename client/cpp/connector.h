@@ -1,0 +1,81 @@
+// A client's connection to its daemon, and the window that goes with it.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "client/cpp/call.h"
+#include "client/cpp/client.h"
+#include "common/posix.h"
+#include "shuffled/v1/shuffle.pb.h"
+
+namespace shuffled::client {
+
+struct Window {
+  std::uint64_t id = 0;
+  Mapping mapping;
+  // The daemon keeps the window while this call is open.
+  std::unique_ptr<Call> call;
+
+  Result<MutableBytes> bytes_of(const v1::Region& region) const;
+};
+
+struct Session {
+  std::shared_ptr<Channel> channel;
+  // Null if there is none.
+  std::shared_ptr<const Window> window;
+
+  std::uint64_t window_id() const { return window ? window->id : 0; }
+};
+
+// Safe to use from any thread.
+class Connector {
+ public:
+  explicit Connector(Options options) : options_(std::move(options)) {}
+
+  const Options& options() const { return options_; }
+
+  // These connect again if the daemon was lost. The window is opened when it is first wanted.
+  Result<std::shared_ptr<Channel>> channel();
+  Result<Session> session();
+
+ private:
+  Status connect();
+
+  const Options options_;
+  // Guards all below.
+  std::mutex mutex_;
+  Session session_;
+  std::chrono::steady_clock::time_point next_window_attempt_;
+};
+
+// Paces the attempts of one call while a daemon is unreachable.
+class Retries {
+ public:
+  explicit Retries(std::chrono::milliseconds limit) : limit_(limit) {}
+
+  // Sleeps and returns true if another attempt is due. The first is always made, and at once,
+  // because an idle connection does not notice a restart until it is used.
+  bool pause_after(const Error& error);
+  // The call has made progress.
+  void reset() { attempts_ = 0; }
+
+ private:
+  std::chrono::milliseconds limit_;
+  int attempts_ = 0;
+  std::chrono::steady_clock::time_point first_failure_;
+};
+
+template <typename Attempt>
+auto with_retries(const Options& options, Attempt attempt) {
+  for (Retries retries(options.retry_for);;) {
+    auto result = attempt();
+    if (result || !retries.pause_after(result.error())) return result;
+  }
+}
+
+v1::App to_proto(const App& app);
+
+}  // namespace shuffled::client

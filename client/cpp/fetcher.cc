@@ -1,0 +1,123 @@
+#include <algorithm>
+#include <limits>
+
+#include "client/cpp/batch_reader.h"
+#include "client/cpp/streams.h"
+#include "proto/convert.h"
+
+namespace shuffled::client {
+namespace {
+
+class StreamFetcher : public Fetcher {
+ public:
+  StreamFetcher(std::shared_ptr<Connector> connector, FetchRequest request)
+      : connector_(std::move(connector)),
+        request_(std::move(request)),
+        reader_(request_),
+        retries_(connector_->options().retry_for) {}
+
+  // Asks for whatever has not been read yet.
+  Status open() {
+    auto session = connector_->session();
+    SHUFFLED_TRY(session);
+    session_ = std::move(*session);
+    response_.Clear();
+    next_batch_ = 0;
+    held_region_.reset();
+    call_ = session_.channel->start("ShuffleService/Fetch");
+    return call_->write(start_request());
+  }
+
+  Result<const Chunk*> next() override {
+    while (state_) {
+      auto chunk = reader_.next();
+      if (chunk && (*chunk != nullptr || is_finished_)) return chunk;
+      state_ = chunk ? load_batch() : Failure(chunk.error());
+      while (!state_ && retries_.pause_after(state_.error())) state_ = open();
+    }
+    call_.reset();
+    return Failure(state_.error());
+  }
+
+ private:
+  v1::FetchRequest start_request() const {
+    v1::FetchRequest message;
+    v1::FetchRequest::Start& start = *message.mutable_start();
+    *start.mutable_app() = to_proto(request_.app);
+    start.set_shuffle_id(request_.shuffle.value());
+    start.set_partition_begin(request_.partitions.begin);
+    start.set_partition_end(request_.partitions.end);
+    for (const Source& source : request_.sources) {
+      v1::FetchRequest::Source& entry = *start.add_sources();
+      *entry.mutable_location() = shuffled::to_proto(source.location);
+      entry.mutable_map_ids()->Reserve(static_cast<int>(source.maps.size()));
+      for (const MapId map : source.maps) entry.add_map_ids(map.value());
+    }
+    start.set_window_id(session_.window_id());
+    *start.mutable_resume_at() = shuffled::to_proto(reader_.position());
+    start.set_timeout_ms(std::clamp<std::int64_t>(request_.timeout.count(), 0,
+                                                  std::numeric_limits<std::uint32_t>::max()));
+    start.set_client_verifies(true);
+    return message;
+  }
+
+  Status load_batch() {
+    SHUFFLED_TRY(release_region());
+    while (next_batch_ == response_.batches_size()) {
+      if (response_.has_error()) return Failure(from_proto(response_.error()));
+      if (response_.complete()) return finish();
+      next_batch_ = 0;
+      SHUFFLED_TRY(call_->read(response_, request_.timeout));
+    }
+    retries_.reset();
+    const v1::Batch& batch = response_.batches(next_batch_++);
+    if (!batch.has_region() || !session_.window) return reader_.load(batch, bytes_of(batch.data()));
+    const auto bytes = session_.window->bytes_of(batch.region());
+    SHUFFLED_TRY(bytes);
+    held_region_ = batch.region().offset();
+    return reader_.load(batch, *bytes);
+  }
+
+  Status release_region() {
+    // After the last response, ending the call releases everything.
+    if (!held_region_ || response_.complete()) return {};
+    v1::FetchRequest message;
+    message.add_released_offsets(*held_region_);
+    held_region_.reset();
+    return call_->write(message);
+  }
+
+  Status finish() {
+    if (!reader_.has_read_all())
+      return fail(Code::kInternal, "the daemon ended the fetch before its last block");
+    // Every byte has been read and checked, so how the call ends no longer matters.
+    std::ignore = call_->finish();
+    is_finished_ = true;
+    return {};
+  }
+
+  std::shared_ptr<Connector> connector_;
+  FetchRequest request_;
+  BatchReader reader_;
+  Retries retries_;
+  Status state_;
+  bool is_finished_ = false;
+
+  Session session_;
+  std::unique_ptr<Call> call_;
+  v1::FetchResponse response_;
+  int next_batch_ = 0;
+  std::optional<std::uint64_t> held_region_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Fetcher>> start_fetch(std::shared_ptr<Connector> connector,
+                                             FetchRequest request) {
+  const Options& options = connector->options();
+  auto fetcher = std::make_unique<StreamFetcher>(std::move(connector), std::move(request));
+  SHUFFLED_TRY(with_retries(options, [&] { return fetcher->open(); }));
+  return fetcher;
+}
+
+}  // namespace shuffled::client

@@ -1,0 +1,68 @@
+// What each of shuffle-ctl's commands takes, once the command line is parsed.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cpp/client.h"
+
+namespace shuffled::ctl {
+
+struct Settings {
+  client::Options client{.retry_for = std::chrono::seconds(2)};
+  bool socket_was_given = false;
+  bool json = false;
+  // The secret of the apps that the command names, or empty.
+  std::string secret;
+};
+
+Status run_wait(const Settings& settings, std::chrono::milliseconds timeout);
+Status run_status(const Settings& settings);
+Status run_apps(const Settings& settings);
+Status run_peers(const Settings& settings);
+
+struct Put {
+  std::string app;
+  std::uint32_t shuffle = 0;
+  std::uint64_t map = 0;
+  std::vector<std::string> files;
+};
+Status run_put(const Settings& settings, const Put& put);
+
+struct Get {
+  std::string app;
+  std::uint32_t shuffle = 0;
+  PartitionRange partitions;
+  std::vector<MapId> maps;
+  std::string from;
+  std::chrono::milliseconds timeout{};
+};
+Status run_get(const Settings& settings, const Get& get);
+
+struct Remove {
+  std::string app;
+  std::string id;
+  std::optional<std::uint32_t> shuffle;
+  std::vector<std::string> also_at;
+};
+Status run_remove(const Settings& settings, const Remove& remove);
+
+struct Bench {
+  std::uint64_t block_size = 64 * kKiB;
+  // 0 for these two means a default that suits the block size.
+  std::uint64_t blocks = 0;
+  std::uint64_t maps = 0;
+  std::uint32_t in_flight = 2;
+  std::uint32_t threads = 1;
+  bool random = false;
+  std::chrono::milliseconds duration = std::chrono::seconds(2);
+  std::string source_socket;
+  std::string from;
+  bool keep = false;
+};
+Status run_bench(const Settings& settings, const Bench& bench);
+
+}  // namespace shuffled::ctl

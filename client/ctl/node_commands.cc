@@ -1,0 +1,159 @@
+#include <pwd.h>
+
+#include <iostream>
+#include <thread>
+
+#include "client/ctl/commands.h"
+#include "client/ctl/json_output.h"
+#include "client/ctl/table.h"
+#include "common/text.h"
+#include "shuffled/v1/node.pb.h"
+#include "shuffled/v1/shuffle.pb.h"
+
+namespace shuffled::ctl {
+namespace {
+
+using client::Client;
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+template <typename Response>
+Status show(const Settings& settings, const Result<Response>& response,
+            std::string (*for_people)(const Response&)) {
+  SHUFFLED_TRY(response);
+  std::cout << (settings.json ? json_text(*response) : for_people(*response));
+  return {};
+}
+
+std::string format_age(std::uint64_t total) {
+  if (total < 60) return std::format("{}s", total);
+  if (total < 3600) return std::format("{}min {}s", total / 60, total % 60);
+  if (total < 86400) return std::format("{}h {}min", total / 3600, total / 60 % 60);
+  return std::format("{}d {}h", total / 86400, total / 3600 % 24);
+}
+
+std::string describe_status(const v1::GetStatusResponse& status) {
+  std::string transport = status.transport();
+  for (const std::string& device : status.devices())
+    transport += (&device == &status.devices(0) ? " on " : ", ") + device;
+  const auto& memory = status.memory();
+  const auto& stored = status.stored();
+  const auto& traffic = status.traffic();
+  std::vector<Row> rows{
+      {"version", std::format("{} (pid {}, up {})", status.version(), status.pid(),
+                              format_age(status.uptime_seconds()))},
+      {"node", std::format("{} (generation {})", status.location().node_id(),
+                           status.location().generation())},
+      {"address",
+       status.transport().empty() ? "none: serving this node only" : status.location().address()},
+      {"transport", transport},
+      {"workers", std::to_string(status.workers())},
+      {"memory", std::format("{} of {} (peak {})", format_size(memory.used_bytes()),
+                             format_size(memory.budget_bytes()), format_size(memory.peak_bytes()))},
+      {"stored", std::format("{} (apps {}, shuffles {}, outputs {})", format_size(stored.bytes()),
+                             stored.apps(), stored.shuffles(), stored.outputs())},
+  };
+  for (const auto& directory : status.data_directories()) {
+    rows.push_back({"directory", std::format("{} ({})", directory.path(),
+                                             format_size(directory.stored_bytes()))});
+  }
+  rows.push_back(
+      {"open", std::format("windows {}, publishes {}, fetches {}", status.open().windows(),
+                           status.open().publishes(), status.open().fetches())});
+  rows.push_back({"published", format_size(traffic.published_bytes())});
+  rows.push_back(
+      {"fetched", std::format("{} local, {} remote", format_size(traffic.fetched_local_bytes()),
+                              format_size(traffic.fetched_remote_bytes()))});
+  rows.push_back({"served", format_size(traffic.served_bytes())});
+  return format_table(std::move(rows));
+}
+
+std::string owner_of(const v1::AppInfo& app) {
+  if (!app.has_owner_uid()) return "(secret)";
+  const passwd* user = ::getpwuid(app.owner_uid());
+  return user != nullptr ? user->pw_name : std::to_string(app.owner_uid());
+}
+
+std::string expiry_of(const v1::AppInfo& app) {
+  if (app.attached() > 0) return "in use";
+  if (app.idle_timeout_seconds() == 0) return "never";
+  return "in " + format_age(app.idle_timeout_seconds() -
+                            std::min(app.idle_seconds(), app.idle_timeout_seconds()));
+}
+
+std::string describe_apps(const v1::ListAppsResponse& response) {
+  std::vector<Row> rows{{"APP", "OWNER", "ID", "SHUFFLES", "OUTPUTS", "SIZE", "EXPIRES"}};
+  for (const v1::AppInfo& app : response.apps()) {
+    std::uint64_t outputs = 0;
+    std::uint64_t bytes = 0;
+    for (const v1::ShuffleInfo& shuffle : app.shuffles()) {
+      outputs += shuffle.outputs();
+      bytes += shuffle.bytes();
+    }
+    rows.push_back({app.name(), owner_of(app), app.id(), std::to_string(app.shuffles_size()),
+                    std::to_string(outputs), format_size(bytes), expiry_of(app)});
+  }
+  return format_table(std::move(rows));
+}
+
+std::string describe_peers(const v1::ListPeersResponse& response) {
+  std::vector<Row> rows{
+      {"PEER", "NODE", "VERSION", "TRANSPORT", "DEVICE", "SENT", "RECEIVED", "STATE"}};
+  for (const v1::Peer& peer : response.peers()) {
+    const std::string state = peer.connections() > 0      ? "connected"
+                              : peer.last_error().empty() ? "idle"
+                                                          : "down: " + peer.last_error();
+    rows.push_back({peer.location().address(), peer.location().node_id(), peer.version(),
+                    peer.transport(), peer.device(), format_size(peer.sent_bytes()),
+                    format_size(peer.received_bytes()), state});
+  }
+  return format_table(std::move(rows));
+}
+
+}  // namespace
+
+Status run_wait(const Settings& settings, milliseconds timeout) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point deadline = Clock::now() + timeout;
+  client::Options options = settings.client;
+  options.retry_for = {};
+  for (;;) {
+    options.timeout = std::max<milliseconds>(
+        std::chrono::ceil<milliseconds>(deadline - Clock::now()), seconds(1));
+    const auto status =
+        Client::connect(options).and_then([](const Client& client) { return client.status(); });
+    if (status)
+      return show<v1::GetStatusResponse>(settings, status,
+                                         [](const auto& /*status*/) { return std::string(); });
+    if (status.error().code == Code::kInvalidArgument) return Failure(status.error());
+    if (Clock::now() >= deadline)
+      return fail_in(std::format("no daemon was ready within {}", format_duration(timeout)),
+                     status.error());
+    std::this_thread::sleep_for(milliseconds(20));
+    // The default depends on which socket exists, and the daemon may only now have made its own.
+    if (!settings.socket_was_given) options.socket = default_client_socket();
+  }
+}
+
+Status run_status(const Settings& settings) {
+  return show(settings, Client::connect(settings.client).and_then([](const Client& client) {
+    return client.status();
+  }),
+              describe_status);
+}
+
+Status run_apps(const Settings& settings) {
+  return show(settings, Client::connect(settings.client).and_then([&](const Client& client) {
+    return client.apps(settings.secret);
+  }),
+              describe_apps);
+}
+
+Status run_peers(const Settings& settings) {
+  return show(settings, Client::connect(settings.client).and_then([](const Client& client) {
+    return client.peers();
+  }),
+              describe_peers);
+}
+
+}  // namespace shuffled::ctl

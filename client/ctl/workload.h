@@ -1,0 +1,42 @@
+// The shuffle that `bench` publishes and fetches. A request is one reducer's: one partition of
+// every map.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "client/ctl/commands.h"
+
+namespace shuffled::ctl {
+
+struct Measurement {
+  std::uint64_t bytes = 0;
+  std::chrono::duration<double> time{};
+};
+
+class Workload {
+ public:
+  Workload(const Bench& bench, client::App app);
+
+  std::uint64_t maps() const { return maps_; }
+  std::uint32_t partitions() const { return partitions_; }
+  std::uint64_t size() const { return maps_ * partitions_ * bench_.block_size; }
+
+  Result<Measurement> publish(const client::Client& client) const;
+
+  // Fetches every block, again and again until `at_least` has passed. Besides the checksums that
+  // the client verifies, each block must have its size and carry its own map and partition.
+  Result<Measurement> fetch(const client::Client& client, const Location& source,
+                            std::chrono::milliseconds at_least, const std::string& label) const;
+
+ private:
+  Status read_request(client::Fetcher& fetcher) const;
+
+  Bench bench_;
+  client::App app_;
+  std::uint64_t maps_;
+  std::uint32_t partitions_;
+};
+
+}  // namespace shuffled::ctl

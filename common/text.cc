@@ -1,0 +1,169 @@
+#include "common/text.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+namespace shuffled {
+namespace {
+
+struct Unit {
+  std::string_view name;
+  std::uint64_t factor;
+};
+
+constexpr std::uint64_t kTiB = std::uint64_t{1} << 40;
+constexpr auto kBinaryUnits =
+    std::to_array<Unit>({{"TiB", kTiB}, {"GiB", kGiB}, {"MiB", kMiB}, {"KiB", kKiB}, {"B", 1}});
+constexpr auto kSizeSpellings = std::to_array<Unit>({
+    {"", 1},
+    {"b", 1},
+    {"k", kKiB},
+    {"ki", kKiB},
+    {"kib", kKiB},
+    {"kb", 1'000},
+    {"m", kMiB},
+    {"mi", kMiB},
+    {"mib", kMiB},
+    {"mb", 1'000'000},
+    {"g", kGiB},
+    {"gi", kGiB},
+    {"gib", kGiB},
+    {"gb", 1'000'000'000},
+    {"t", kTiB},
+    {"ti", kTiB},
+    {"tib", kTiB},
+    {"tb", 1'000'000'000'000},
+});
+constexpr auto kTimeUnits = std::to_array<Unit>(
+    {{"d", 86'400'000}, {"h", 3'600'000}, {"min", 60'000}, {"s", 1'000}, {"ms", 1}});
+constexpr auto kTimeSpellings = std::to_array<Unit>({
+    {"", 1'000},
+    {"ms", 1},
+    {"s", 1'000},
+    {"sec", 1'000},
+    {"m", 60'000},
+    {"min", 60'000},
+    {"h", 3'600'000},
+    {"d", 86'400'000},
+});
+
+std::optional<std::uint64_t> parse_quantity(std::string_view text, std::span<const Unit> units) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  if (text.empty() || std::isdigit(static_cast<unsigned char>(text[0])) == 0) return std::nullopt;
+  double number = 0;
+  const auto [rest, error] =
+      std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
+  std::string name(rest, text.end());
+  std::erase_if(name, [](char c) { return c == ' ' || c == '\t'; });
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  const auto unit = std::ranges::find(units, name, &Unit::name);
+  if (error != std::errc() || unit == units.end()) return std::nullopt;
+  // Beyond 2^53 a double no longer holds every integer.
+  const double value = number * static_cast<double>(unit->factor);
+  if (value > 0x1p53 || (unit->factor == 1 && value != std::floor(value))) return std::nullopt;
+  return static_cast<std::uint64_t>(std::llround(value));
+}
+
+std::string format_exact(std::uint64_t value, std::span<const Unit> units) {
+  if (value == 0) return "0";
+  const auto unit =
+      std::ranges::find_if(units, [&](const Unit& u) { return value % u.factor == 0; });
+  return std::format("{}{}", value / unit->factor, unit->name);
+}
+
+struct Character {
+  char32_t point;
+  std::size_t length;
+};
+
+// Nothing if `text` does not start with valid UTF-8.
+std::optional<Character> first_character(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return Character{lead, 1};
+  const auto length = static_cast<std::size_t>(std::countl_one(lead));
+  if (length < 2 || length > 4 || length > text.size()) return std::nullopt;
+  char32_t point = lead & (0x7fU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return std::nullopt;
+    point = point << 6 | (next & 0x3f);
+  }
+  constexpr std::array<char32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
+  const bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
+  if (point < kSmallest[length] || point > 0x10ffff || is_surrogate) return std::nullopt;
+  return Character{point, length};
+}
+
+// Line separators and changes of writing direction count too.
+bool is_control(char32_t point) {
+  return point < 0x20 || (point >= 0x7f && point < 0xa0) || (point >= 0x2028 && point <= 0x202e) ||
+         (point >= 0x2066 && point <= 0x2069);
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const auto character = first_character(text);
+    if (character && !is_control(character->point)) {
+      result += text.substr(0, character->length);
+      text.remove_prefix(character->length);
+    } else {
+      result += std::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+      text.remove_prefix(1);
+    }
+  }
+  return result;
+}
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const auto character = first_character(text);
+    if (!character) return false;
+    text.remove_prefix(character->length);
+  }
+  return true;
+}
+
+std::string to_hex(Bytes bytes) {
+  std::string result;
+  for (const std::byte byte : bytes) result += std::format("{:02x}", std::to_integer<int>(byte));
+  return result;
+}
+
+Result<std::uint64_t> parse_size(std::string_view text) {
+  if (const auto size = parse_quantity(text, kSizeSpellings)) return *size;
+  return fail(Code::kInvalidArgument, "'{}' is not a size; write it like 4g, 4GiB or 512 MB", text);
+}
+
+Result<std::chrono::milliseconds> parse_duration(std::string_view text) {
+  // Clocks count nanoseconds in 63 bits, and some timeouts are kept as 32 bits of seconds.
+  constexpr std::chrono::milliseconds kLongest = std::chrono::years(100);
+  const auto count = parse_quantity(text, kTimeSpellings);
+  if (count && std::cmp_less_equal(*count, kLongest.count()))
+    return std::chrono::milliseconds(*count);
+  return fail(Code::kInvalidArgument, "'{}' is not a duration; write it like 500ms, 30s or 2h",
+              text);
+}
+
+std::string format_size(std::uint64_t bytes) {
+  for (const Unit& unit : kBinaryUnits) {
+    if (unit.factor > 1 && bytes >= unit.factor) {
+      return std::format("{:.1f} {}", static_cast<double>(bytes) / static_cast<double>(unit.factor),
+                         unit.name);
+    }
+  }
+  return std::format("{} B", bytes);
+}
+
+std::string format_exact_size(std::uint64_t bytes) { return format_exact(bytes, kBinaryUnits); }
+
+std::string format_duration(std::chrono::milliseconds duration) {
+  return format_exact(duration.count(), kTimeUnits);
+}
+
+}  // namespace shuffled

@@ -1,0 +1,209 @@
+#include "daemon/api/api_server.h"
+
+#include <absl/base/no_destructor.h>
+#include <absl/log/globals.h>
+#include <absl/log/initialize.h>
+#include <absl/log/log_sink.h>
+#include <absl/log/log_sink_registry.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "common/unix_socket.h"
+#include "daemon/api/calls.h"
+#include "daemon/api/grpc_endpoint.h"
+#include "daemon/api/reactors.h"
+#include "daemon/base/log.h"
+#include "proto/convert.h"
+#include "shuffled/v1/node.grpc.pb.h"
+#include "shuffled/v1/shuffle.grpc.pb.h"
+
+namespace shuffled {
+namespace {
+
+using grpc::ByteBuffer;
+using grpc::CallbackServerContext;
+using grpc::ServerUnaryReactor;
+
+// Stacks the generated classes that turn a method into a callback on raw bytes.
+template <typename Base, template <typename> class... Methods>
+struct Stacked {
+  using Type = Base;
+};
+template <typename Base, template <typename> class First, template <typename> class... Rest>
+struct Stacked<Base, First, Rest...> : Stacked<First<Base>, Rest...> {};
+
+template <typename Request, typename Response>
+ServerUnaryReactor* unary(Node& node,
+                          Task<Status> (*handler)(calls::Context, const Request&, Response&),
+                          CallbackServerContext* context, const ByteBuffer* in, ByteBuffer* out) {
+  auto request = std::make_unique<Request>();
+  auto response = std::make_unique<Response>();
+  auto handle = [&node, handler, &request = *request, &response = *response](Loop& loop,
+                                                                             const Caller& caller) {
+    return handler({node, loop, caller}, request, response);
+  };
+  return serve_unary(*context, node.loops.next(), *in, *out,
+                     {std::move(request), std::move(response), handle});
+}
+
+StreamReactor* streaming(Node& node, Task<Status> (*handler)(Node&, std::shared_ptr<Stream>),
+                         CallbackServerContext* context) {
+  return serve_stream(*context, node.loops.next(), std::bind_front(handler, std::ref(node)));
+}
+
+// gRPC's notes, such as one for every client that leaves, are only of use in debugging.
+class GrpcLog : public absl::LogSink {
+ public:
+  void Send(const absl::LogEntry& entry) override {
+    const bool is_note = entry.log_severity() == absl::LogSeverity::kInfo;
+    log::write(is_note ? log::Level::kDebug : log::Level::kWarning,
+               std::format("grpc: {}", entry.text_message()));
+  }
+};
+
+void forward_grpc_log() {
+  // gRPC's threads may still log while the process exits.
+  static absl::NoDestructor<GrpcLog> sink;
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  absl::AddLogSink(sink.get());
+}
+
+using Shuffles = v1::ShuffleService;
+
+class ShuffleService
+    : public Stacked<Shuffles::Service, Shuffles::WithRawCallbackMethod_Publish,
+                     Shuffles::WithRawCallbackMethod_Fetch, Shuffles::WithRawCallbackMethod_Remove,
+                     Shuffles::WithRawCallbackMethod_AttachApp,
+                     Shuffles::WithRawCallbackMethod_RenewApp,
+                     Shuffles::WithRawCallbackMethod_ListApps,
+                     Shuffles::WithRawCallbackMethod_OpenWindow>::Type {
+ public:
+  explicit ShuffleService(Node& node) : node_(node) {}
+
+  StreamReactor* Publish(CallbackServerContext* context) override {
+    return streaming(node_, calls::publish, context);
+  }
+  StreamReactor* Fetch(CallbackServerContext* context) override {
+    return streaming(node_, calls::fetch, context);
+  }
+  StreamReactor* AttachApp(CallbackServerContext* context) override {
+    return streaming(node_, calls::attach_app, context);
+  }
+  StreamReactor* OpenWindow(CallbackServerContext* context) override {
+    return streaming(node_, calls::open_window, context);
+  }
+  ServerUnaryReactor* Remove(CallbackServerContext* context, const ByteBuffer* in,
+                             ByteBuffer* out) override {
+    return unary(node_, calls::remove, context, in, out);
+  }
+  ServerUnaryReactor* RenewApp(CallbackServerContext* context, const ByteBuffer* in,
+                               ByteBuffer* out) override {
+    return unary(node_, calls::renew_app, context, in, out);
+  }
+  ServerUnaryReactor* ListApps(CallbackServerContext* context, const ByteBuffer* in,
+                               ByteBuffer* out) override {
+    return unary(node_, calls::list_apps, context, in, out);
+  }
+
+ private:
+  Node& node_;
+};
+
+class NodeService
+    : public Stacked<v1::NodeService::Service, v1::NodeService::WithRawCallbackMethod_GetStatus,
+                     v1::NodeService::WithRawCallbackMethod_ListPeers>::Type {
+ public:
+  explicit NodeService(Node& node) : node_(node) {}
+
+  ServerUnaryReactor* GetStatus(CallbackServerContext* context, const ByteBuffer* in,
+                                ByteBuffer* out) override {
+    return unary(node_, calls::get_status, context, in, out);
+  }
+  ServerUnaryReactor* ListPeers(CallbackServerContext* context, const ByteBuffer* in,
+                                ByteBuffer* out) override {
+    return unary(node_, calls::list_peers, context, in, out);
+  }
+
+ private:
+  Node& node_;
+};
+
+class GrpcServer : public ApiServer {
+ public:
+  explicit GrpcServer(Node& node) : node_(node), shuffles_(node), nodes_(node) {}
+  GrpcServer(const GrpcServer&) = delete;
+  GrpcServer& operator=(const GrpcServer&) = delete;
+
+  ~GrpcServer() override {
+    calls_socket_.reset();
+    windows_socket_.reset();
+    if (server_) server_->Shutdown(std::chrono::system_clock::now());
+  }
+
+  Status start(const std::filesystem::path& socket, mode_t mode) {
+    SHUFFLED_TRY(start_grpc());
+    // First, so that a client that can call can also collect its window.
+    auto windows = ClientListener::open(sockets_loop_, window_socket_of(socket), mode,
+                                        [this](UnixSocket client, const Caller& caller) {
+                                          sockets_loop_.spawn(WindowTable::hand_out_descriptor(
+                                              node_.windows, std::move(client), caller));
+                                        });
+    SHUFFLED_TRY(windows);
+    windows_socket_ = std::move(*windows);
+    auto calls = ClientListener::open(
+        sockets_loop_, socket, mode, [this](UnixSocket client, const Caller& caller) {
+          const absl::Status accepted = connections_->AcceptConnectedEndpoint(
+              make_grpc_endpoint(sockets_loop_, std::move(client), caller));
+          if (!accepted.ok())
+            log::warning("cannot serve pid {}: {}", caller.pid, accepted.message());
+        });
+    SHUFFLED_TRY(calls);
+    calls_socket_ = std::move(*calls);
+    return {};
+  }
+
+ private:
+  Status start_grpc() {
+    static std::once_flag once;
+    std::call_once(once, forward_grpc_log);
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), connections_);
+    builder.RegisterService(&shuffles_).RegisterService(&nodes_);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    // With probing, gRPC would widen its flow control, and buffer megabytes a call off the budget.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 256 * kKiB);
+    // Only reflection is served by blocking threads.
+    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1);
+    server_ = builder.BuildAndStart();
+    if (!server_) return fail(Code::kInternal, "cannot start the gRPC server");
+    return {};
+  }
+
+  Node& node_;
+  // Its own loop, so that clients are heard while the workers are busy with bulk.
+  Loop sockets_loop_{"sockets"};
+  ShuffleService shuffles_;
+  NodeService nodes_;
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::PassiveListener> connections_;
+  std::unique_ptr<ClientListener> windows_socket_;
+  std::unique_ptr<ClientListener> calls_socket_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<ApiServer>> ApiServer::start(Node& node, const std::filesystem::path& socket,
+                                                    mode_t mode) {
+  auto server = std::make_unique<GrpcServer>(node);
+  SHUFFLED_TRY(server->start(socket, mode));
+  return server;
+}
+
+}  // namespace shuffled

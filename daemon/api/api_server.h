@@ -1,0 +1,23 @@
+// Serves the public API on the Unix socket.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <memory>
+
+#include "daemon/api/node.h"
+
+namespace shuffled {
+
+class ApiServer {
+ public:
+  // Claim the socket's path first.
+  static Result<std::unique_ptr<ApiServer>> start(Node& node, const std::filesystem::path& socket,
+                                                  mode_t mode);
+
+  // Removes the sockets, cancels every call, and blocks until their handlers have returned.
+  virtual ~ApiServer() = default;
+};
+
+}  // namespace shuffled

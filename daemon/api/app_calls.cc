@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <set>
+
+#include "daemon/api/calls.h"
+#include "proto/convert.h"
+
+namespace shuffled::calls {
+namespace {
+
+using Locations = google::protobuf::RepeatedPtrField<v1::Location>;
+using Errors = google::protobuf::RepeatedPtrField<v1::Error>;
+using Forward = std::function<Task<Status>(Location)>;
+
+// Bounds the connections that one call opens at a time.
+constexpr std::size_t kForwardsAtOnce = 64;
+constexpr std::size_t kAttachmentCost = 16 * kKiB;
+
+Result<std::vector<Location>> remote_locations(const Node& node, const Locations& locations) {
+  std::vector<Location> remote;
+  std::set<std::pair<std::string, std::string>> seen;
+  for (const v1::Location& message : locations) {
+    auto location = checked_location(message);
+    SHUFFLED_TRY(location);
+    if (!node.peers.is_local(*location) &&
+        seen.emplace(location->address, location->node_id).second)
+      remote.push_back(std::move(*location));
+  }
+  return remote;
+}
+
+Task<> forward_while_any(std::vector<Location>& left, const Forward& forward, Errors& failures) {
+  while (!left.empty()) {
+    const Location target = std::move(left.back());
+    left.pop_back();
+    Status done = co_await forward(target);
+    if (done) continue;
+    done.error().location = target;
+    *failures.Add() = to_proto(done.error());
+  }
+}
+
+Task<> forward_to_all(Loop& loop, std::vector<Location> targets, Forward forward,
+                      Errors& failures) {
+  std::vector<Task<>> workers;
+  while (workers.size() < std::min(kForwardsAtOnce, targets.size()))
+    workers.push_back(forward_while_any(targets, forward, failures));
+  co_await run_together(loop, std::move(workers));
+}
+
+bool may_manage(const Caller& caller, const AppKey& app) {
+  return caller.is_administrator() || app.owner == Owner(caller.uid);
+}
+
+Result<AppKey> target_of(const Node& node, const Caller& caller, const v1::RemoveRequest& request) {
+  if (!request.has_app_id()) return key_of(request.app(), caller);
+  for (const AppSnapshot& app : node.store.registry().snapshot()) {
+    if (may_manage(caller, app.key) && app.key.id() == request.app_id()) return app.key;
+  }
+  return fail(Code::kNotFound, "this daemon has no app with id '{}' that uid {} may remove",
+              request.app_id(), caller.uid);
+}
+
+Task<Status> add_removed(Task<Result<Usage>> removal, Usage& total) {
+  const auto removed = co_await std::move(removal);
+  SHUFFLED_CO_TRY(removed);
+  total += *removed;
+  co_return Status();
+}
+
+void describe(const AppSnapshot& app, v1::AppInfo& info) {
+  info.set_id(app.key.id());
+  info.set_name(app.key.name);
+  if (const auto* uid = std::get_if<Uid>(&app.key.owner)) info.set_owner_uid(*uid);
+  info.set_attached(app.pins);
+  info.set_idle_seconds(app.idle.count());
+  info.set_idle_timeout_seconds(app.idle_timeout.count());
+  for (const auto& [id, shuffle] : app.shuffles) {
+    const Usage usage = shuffle->usage();
+    v1::ShuffleInfo& entry = *info.add_shuffles();
+    entry.set_shuffle_id(id.value());
+    entry.set_outputs(usage.outputs);
+    entry.set_bytes(usage.bytes);
+  }
+}
+
+}  // namespace
+
+Result<Location> checked_location(const v1::Location& location) {
+  if (!location.address().empty()) SHUFFLED_TRY(HostPort::parse(location.address()));
+  if (location.address().size() > 300 || location.node_id().size() > 64) {
+    return fail(Code::kInvalidArgument, "a location's address or node id is too long");
+  }
+  return from_proto(location);
+}
+
+Task<Status> attach_app(Node& node, std::shared_ptr<Stream> stream) {
+  v1::AttachAppRequest request;
+  const Status got = co_await stream->read_first(request);
+  SHUFFLED_CO_TRY(got);
+  const auto app = key_of(request.app(), stream->caller());
+  SHUFFLED_CO_TRY(app);
+  const auto memory = node.budget.reserve(kAttachmentCost, "another attachment");
+  SHUFFLED_CO_TRY(memory);
+  const auto pin =
+      node.store.registry().pin(*app, std::chrono::seconds(request.idle_timeout_seconds()));
+  SHUFFLED_CO_TRY(pin);
+  v1::AttachAppResponse response;
+  response.set_idle_timeout_seconds(pin->idle_timeout().count());
+  *response.mutable_location() = to_proto(node.location);
+  const Status answered = co_await stream->write(response);
+  SHUFFLED_CO_TRY(answered);
+  co_return co_await stream->wait_for_end(request);
+}
+
+Task<Status> remove(Context context, const v1::RemoveRequest& request,
+                    v1::RemoveResponse& response) {
+  Node& node = context.node;
+  const auto app = target_of(node, context.caller, request);
+  SHUFFLED_CO_TRY(app);
+  auto remote = remote_locations(node, request.locations());
+  SHUFFLED_CO_TRY(remote);
+  std::optional<ShuffleId> shuffle;
+  if (request.has_shuffle_id()) shuffle = ShuffleId{request.shuffle_id()};
+
+  Usage total;
+  const Status removed_here = co_await add_removed(
+      node.disk.writers.compute(context.loop, [&] { return node.store.remove(*app, shuffle); }),
+      total);
+  const Forward forward = [&](Location target) {
+    return add_removed(node.peers.remove(context.loop, std::move(target), *app, shuffle), total);
+  };
+  co_await forward_to_all(context.loop, std::move(*remote), forward, *response.mutable_failures());
+  response.set_outputs_removed(total.outputs);
+  response.set_bytes_removed(total.bytes);
+  co_return removed_here;
+}
+
+Task<Status> renew_app(Context context, const v1::RenewAppRequest& request,
+                       v1::RenewAppResponse& response) {
+  const auto app = key_of(request.app(), context.caller);
+  SHUFFLED_CO_TRY(app);
+  auto remote = remote_locations(context.node, request.locations());
+  SHUFFLED_CO_TRY(remote);
+  context.node.store.registry().renew(*app);
+  const Forward forward = [&](Location target) {
+    return context.node.peers.renew(context.loop, std::move(target), *app);
+  };
+  co_await forward_to_all(context.loop, std::move(*remote), forward, *response.mutable_failures());
+  co_return Status();
+}
+
+Task<Status> list_apps(Context context, const v1::ListAppsRequest& request,
+                       v1::ListAppsResponse& response) {
+  const Owner secret = digest_of(request.secret());
+  for (const AppSnapshot& app : context.node.store.registry().snapshot()) {
+    if (may_manage(context.caller, app.key) || app.key.owner == secret)
+      describe(app, *response.add_apps());
+  }
+  co_return Status();
+}
+
+}  // namespace shuffled::calls

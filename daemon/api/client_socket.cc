@@ -1,0 +1,91 @@
+#include "daemon/api/client_socket.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include "common/unix_socket.h"
+#include "daemon/base/log.h"
+
+namespace shuffled {
+
+namespace fs = std::filesystem;
+
+Result<Descriptor> claim_socket_path(const fs::path& path) {
+  SHUFFLED_TRY(make_directory(path.parent_path(), 0755));
+  if (path == default_daemon_socket() && ::geteuid() != 0 &&
+      !is_own_directory(path.parent_path())) {
+    return fail(Code::kPermissionDenied, "{} belongs to another user; choose a path with --socket",
+                path.parent_path().string());
+  }
+  auto lock = lock_file(path.string() + ".lock");
+  if (!lock) return fail_in(std::format("socket {}", path.string()), lock.error());
+  return lock;
+}
+
+Result<std::unique_ptr<ClientListener>> ClientListener::open(Loop& loop, const fs::path& path,
+                                                             mode_t mode, Accept accept) {
+  const auto address = unix_address(path);
+  SHUFFLED_TRY(address);
+  std::error_code ignored;
+  const fs::file_status existing = fs::symlink_status(path, ignored);
+  if (fs::exists(existing) && (!fs::is_socket(existing) || connect_unix(path))) {
+    return fail(Code::kFailedPrecondition,
+                "{} exists, and is not a socket that a daemon left behind", path.string());
+  }
+  fs::remove(path, ignored);
+  Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  // Nobody can connect before listen(), so the mode is never too wide.
+  if (!socket ||
+      ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
+      ::chmod(path.c_str(), mode) != 0 || ::listen(socket.get(), 4096) != 0) {
+    const int number = errno;
+    return fail_errno(number, std::format("cannot listen on {}", path.string()));
+  }
+  return std::make_unique<ClientListener>(loop, path, std::move(socket), std::move(accept));
+}
+
+ClientListener::ClientListener(Loop& loop, fs::path path, Descriptor socket, Accept accept)
+    : loop_(loop),
+      path_(std::move(path)),
+      acceptor_(loop.context(), {}, socket.release()),
+      accept_(std::move(accept)),
+      changed_(loop) {
+  loop_.spawn(accept_all());
+}
+
+ClientListener::~ClientListener() {
+  ::unlink(path_.c_str());
+  loop_.run_and_wait(stop());
+}
+
+Task<> ClientListener::stop() {
+  acceptor_.close();
+  while (is_accepting_) co_await changed_.wait();
+}
+
+Task<> ClientListener::accept_all() {
+  Signal pause(loop_);
+  for (std::uint64_t connection = 1; acceptor_.is_open(); ++connection) {
+    boost::system::error_code error;
+    UnixSocket socket =
+        co_await acceptor_.async_accept(asio::redirect_error(asio::use_awaitable, error));
+    ucred credentials{};
+    socklen_t size = sizeof credentials;
+    if (!error &&
+        ::getsockopt(socket.native_handle(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0) {
+      accept_(std::move(socket), Caller{credentials.uid, credentials.pid, connection});
+    } else if (acceptor_.is_open()) {
+      // Out of descriptors, most likely, and trying again at once would spin.
+      log::warning("cannot accept a client on {}: {}", path_.string(), error.message());
+      co_await pause.wait_until(Clock::now() + std::chrono::milliseconds(500));
+    }
+  }
+  is_accepting_ = false;
+  changed_.notify_all();
+}
+
+}  // namespace shuffled

@@ -1,0 +1,36 @@
+// The parts of the daemon that calls are handled with.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+
+#include "daemon/api/window_table.h"
+#include "daemon/base/counters.h"
+#include "daemon/loop/blocking_pool.h"
+#include "daemon/peer/peer_client.h"
+#include "daemon/store/store.h"
+
+namespace shuffled {
+
+struct Node {
+  Location location;
+  std::size_t window_size;
+  std::size_t batch_size;
+  std::chrono::milliseconds fetch_timeout;
+
+  Loops& loops;
+  DiskThreads& disk;
+  MemoryBudget& budget;
+  Counters& counters;
+  Store& store;
+  PeerClient& peers;
+  PeerTable& peer_table;
+  // Null when the daemon serves its own node only.
+  Transport* transport;
+
+  std::shared_ptr<WindowTable> windows = std::make_shared<WindowTable>();
+  Clock::time_point started = Clock::now();
+};
+
+}  // namespace shuffled

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <format>
+#include <string_view>
+#include <utility>
+
+namespace shuffled::log {
+
+enum class Level : std::uint8_t { kDebug, kInfo, kWarning, kError };
+
+void set_level(Level level);
+
+// Writes one line to standard error, with control characters escaped.
+void write(Level level, std::string_view message);
+
+template <typename... Args>
+void debug(std::format_string<Args...> format, Args&&... args) {
+  write(Level::kDebug, std::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void info(std::format_string<Args...> format, Args&&... args) {
+  write(Level::kInfo, std::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void warning(std::format_string<Args...> format, Args&&... args) {
+  write(Level::kWarning, std::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace shuffled::log

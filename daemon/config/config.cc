@@ -1,0 +1,145 @@
+#include "daemon/config/config.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+#include "common/unix_socket.h"
+#include "daemon/config/settings.h"
+#include "daemon/transport/ucx_settings.h"
+
+namespace shuffled {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kUcxSection = "ucx.";
+
+fs::path default_data_dir() {
+  if (::geteuid() == 0) return "/var/lib/shuffled";
+  // Not under HOME, which on a cluster is often shared between nodes.
+  return std::format("/var/tmp/shuffled-{}", ::geteuid());
+}
+
+Config default_config() {
+  cpu_set_t allowed{};
+  const std::size_t cores =
+      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const auto ram = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  return {
+      .socket = default_daemon_socket(),
+      .data_dirs = {default_data_dir()},
+      .memory = std::clamp(std::bit_floor(ram / 16), 128 * kMiB, 4 * kGiB),
+      .workers = std::clamp<std::size_t>(cores / 8, 2, 8),
+      .disk_threads = std::clamp<std::size_t>(cores / 2, 4, 32),
+  };
+}
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replace =
+          diagonal + (std::tolower(static_cast<unsigned char>(letter)) == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replace, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+Failure unknown_setting(const std::string& name) {
+  const auto distance = [&](const Setting& setting) { return edit_distance(name, setting.name); };
+  const Setting& nearest = *std::ranges::min_element(all_settings(), {}, distance);
+  if (distance(nearest) > 2) return fail(Code::kInvalidArgument, "there is no setting '{}'", name);
+  return fail(Code::kInvalidArgument, "there is no setting '{}'; did you mean '{}'?", name,
+              nearest.name);
+}
+
+bool is_section(const std::string& name) {
+  return name + "." == kUcxSection ||
+         std::ranges::any_of(all_settings(), [&](const Setting& setting) {
+           return setting.name.starts_with(name + ".");
+         });
+}
+
+Status set_ucx(std::string name, const Json& value, Config& config) {
+  if (name.starts_with("UCX_")) name.erase(0, 4);
+  const auto text =
+      value.is_boolean() ? Result<std::string>(value.get<bool>() ? "y" : "n") : scalar_text(value);
+  SHUFFLED_TRY(text);
+  SHUFFLED_TRY(check_ucx_setting(name, *text));
+  config.ucx[name] = *text;
+  return {};
+}
+
+Status set(const std::string& name, const Json& value, const fs::path& base, Config& config) {
+  if (is_section(name)) {
+    if (!value.is_object())
+      return fail(Code::kInvalidArgument, "'{}' must be an object of settings", name);
+    for (const auto& [key, entry] : value.items())
+      SHUFFLED_TRY(set(std::format("{}.{}", name, key), entry, base, config));
+    return {};
+  }
+  Status outcome;
+  if (name.starts_with(kUcxSection)) {
+    outcome = set_ucx(name.substr(kUcxSection.size()), value, config);
+  } else {
+    const auto setting = std::ranges::find(all_settings(), name, &Setting::name);
+    if (setting == all_settings().end()) return unknown_setting(name);
+    outcome = setting->read(value, base, config);
+  }
+  if (!outcome) return fail_in(std::format("'{}'", name), outcome.error());
+  return {};
+}
+
+Status set_from_file(const fs::path& path, const fs::path& here, Config& config) {
+  const auto json = read_json_file(path);
+  SHUFFLED_TRY(json);
+  if (!json->is_object())
+    return fail(Code::kInvalidArgument, "{}: it must hold one JSON object", path.string());
+  for (const auto& [name, value] : json->items()) {
+    const Status outcome = set(name, value, (here / path).parent_path(), config);
+    if (!outcome) return fail_in(path.string(), outcome.error());
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Config> load_config(const std::optional<fs::path>& file,
+                           const std::vector<Override>& overrides) {
+  Config config = default_config();
+  std::error_code ignored;
+  const fs::path here = fs::current_path(ignored);
+  if (file) SHUFFLED_TRY(set_from_file(*file, here, config));
+  for (const Override& given : overrides) {
+    const Status outcome =
+        set(given.key, given.values.size() == 1 ? Json(given.values[0]) : Json(given.values), here,
+            config);
+    if (!outcome) return fail_in(given.flag, outcome.error());
+  }
+  if (config.advertise && !config.listen)
+    return fail(Code::kInvalidArgument, "'advertise' needs 'listen'");
+  // The send buffers and several windows must fit in the half of the budget that can be borrowed.
+  config.batch_size = std::min(config.batch_size, std::bit_floor(config.memory / 32));
+  config.window_size = std::min(config.window_size, std::bit_floor(config.memory / 8));
+  return config;
+}
+
+std::string describe_config(const Config& config) {
+  Json json;
+  for (const Setting& setting : all_settings()) {
+    std::string pointer = std::format("/{}", setting.name);
+    std::ranges::replace(pointer, '.', '/');
+    json[Json::json_pointer(pointer)] = setting.show(config);
+  }
+  json["ucx"] = config.ucx;
+  return json.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace shuffled

@@ -1,0 +1,177 @@
+#include "daemon/config/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "common/text.h"
+#include "common/unix_socket.h"
+#include "daemon/store/batch.h"
+
+namespace shuffled {
+namespace {
+
+namespace fs = std::filesystem;
+using std::chrono::milliseconds;
+using namespace std::chrono_literals;
+
+// A setting whose value is one piece of text.
+template <typename Value, typename Parse, typename Show>
+Setting scalar(std::string_view name, Value Config::* field, Parse parse, Show show) {
+  return {name,
+          [=](const Json& value, const fs::path& /*base*/, Config& config) {
+            return scalar_text(value).and_then(parse).transform(
+                [&](auto parsed) { config.*field = std::move(parsed); });
+          },
+          [=](const Config& config) { return Json(show(config.*field)); }};
+}
+
+Result<std::size_t> parse_integer(const std::string& text, int base) {
+  std::size_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  if (error == std::errc() && *end == '\0') return number;
+  return fail(Code::kInvalidArgument, "'{}' is not {}", text,
+              base == 8 ? "an octal mode such as \"0660\"" : "a whole number");
+}
+
+template <typename Value, typename Parse, typename Show>
+Setting ranged(std::string_view name, Value Config::* field, Value least, Value most, Parse parse,
+               Show show) {
+  const auto parse_in_range = [=](const std::string& text) -> Result<Value> {
+    const auto value = parse(text);
+    SHUFFLED_TRY(value);
+    if (*value >= least && *value <= most) return static_cast<Value>(*value);
+    return fail(Code::kInvalidArgument, "it must be from {} to {}, not {}", show(least), show(most),
+                text);
+  };
+  return scalar(name, field, parse_in_range, show);
+}
+
+Setting count(std::string_view name, std::size_t Config::* field, std::size_t least,
+              std::size_t most) {
+  return ranged(
+      name, field, least, most, [](const std::string& text) { return parse_integer(text, 10); },
+      [](std::size_t n) { return n; });
+}
+
+Setting size(std::string_view name, std::size_t Config::* field, std::size_t least,
+             std::size_t most) {
+  return ranged(name, field, least, most, parse_size, format_exact_size);
+}
+
+Setting duration(std::string_view name, milliseconds Config::* field, milliseconds least,
+                 milliseconds most) {
+  return ranged(name, field, least, most, parse_duration, format_duration);
+}
+
+Setting mode(std::string_view name, mode_t Config::* field) {
+  return ranged(
+      name, field, mode_t{0600}, mode_t{0777},
+      [](const std::string& text) { return parse_integer(text, 8); },
+      [](mode_t bits) { return std::format("{:04o}", bits); });
+}
+
+Setting flag(std::string_view name, bool Config::* field) {
+  const auto parse = [](const std::string& text) -> Result<bool> {
+    if (text == "true" || text == "false") return text == "true";
+    return fail(Code::kInvalidArgument, "it must be true or false, not '{}'", text);
+  };
+  return scalar(name, field, parse, [](bool value) { return value; });
+}
+
+Setting level(std::string_view name, log::Level Config::* field) {
+  static constexpr std::array<std::string_view, 4> kNames{"debug", "info", "warning", "error"};
+  const auto parse = [](const std::string& text) -> Result<log::Level> {
+    const auto* found = std::ranges::find(kNames, text);
+    if (found != kNames.end()) return static_cast<log::Level>(found - kNames.begin());
+    return fail(Code::kInvalidArgument, "it must be debug, info, warning or error, not '{}'", text);
+  };
+  return scalar(name, field, parse,
+                [](log::Level value) { return kNames[std::to_underlying(value)]; });
+}
+
+// Empty means none, so that a flag can undo the file's value.
+Setting address(std::string_view name, std::optional<HostPort> Config::* field,
+                std::uint16_t default_port) {
+  const auto parse = [default_port](const std::string& text) -> Result<std::optional<HostPort>> {
+    if (text.empty()) return std::nullopt;
+    return HostPort::parse(text, default_port);
+  };
+  return scalar(name, field, parse, [](const std::optional<HostPort>& value) {
+    return value ? value->to_string() : "";
+  });
+}
+
+Result<fs::path> path_in(const Json& value, const fs::path& base) {
+  if (!value.is_string() || value.get<std::string>().empty() ||
+      value.get<std::string>().contains('\0')) {
+    return fail(Code::kInvalidArgument, "{} is not a path",
+                value.dump(-1, ' ', false, Json::error_handler_t::replace));
+  }
+  const fs::path path = value.get<std::string>();
+  if (*path.begin() == "~")
+    return fail(Code::kInvalidArgument, "'~' is not expanded in '{}'; write the full path",
+                path.string());
+  const fs::path full = (base / path).lexically_normal();
+  return full.has_filename() ? full : full.parent_path();
+}
+
+Status read_socket(const Json& value, const fs::path& base, Config& config) {
+  const auto path = path_in(value, base);
+  SHUFFLED_TRY(path);
+  SHUFFLED_TRY(unix_address(window_socket_of(*path)));
+  config.socket = *path;
+  return {};
+}
+
+Status read_data_dirs(const Json& value, const fs::path& base, Config& config) {
+  config.data_dirs.clear();
+  for (const Json& entry : value.is_array() ? value : Json::array({value})) {
+    const auto path = path_in(entry, base);
+    SHUFFLED_TRY(path);
+    if (std::ranges::contains(config.data_dirs, *path))
+      return fail(Code::kInvalidArgument, "{} is named twice", path->string());
+    config.data_dirs.push_back(*path);
+  }
+  if (config.data_dirs.empty())
+    return fail(Code::kInvalidArgument, "it needs at least one directory");
+  return {};
+}
+
+}  // namespace
+
+std::span<const Setting> all_settings() {
+  constexpr milliseconds kYear = std::chrono::days(365);
+  static const auto settings = std::to_array<Setting>({
+      {"socket", read_socket, [](const Config& config) { return Json(config.socket); }},
+      mode("socket_mode", &Config::socket_mode),
+      {"data_dirs", read_data_dirs, [](const Config& config) { return Json(config.data_dirs); }},
+      size("memory", &Config::memory, 16 * kMiB, 64 * 1024 * kGiB),
+      address("listen", &Config::listen, kDefaultPort),
+      address("advertise", &Config::advertise, 0),
+      count("workers", &Config::workers, 1, 256),
+      flag("busy_poll", &Config::busy_poll),
+      count("disk_threads", &Config::disk_threads, 1, 1024),
+      size("window_size", &Config::window_size, kMinWindowBytes, kMaxWindowBytes),
+      size("batch_size", &Config::batch_size, 128 * kKiB, kMaxBatchBytes),
+      count("max_mappings", &Config::max_mappings, 1, 32768),
+      duration("fetch_timeout", &Config::fetch_timeout, 1ms, 24h),
+      level("log_level", &Config::log_level),
+      duration("apps.idle_timeout", &Config::app_idle_timeout, 0ms, kYear),
+      duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),
+      duration("peers.timeout", &Config::peer_timeout, 100ms, 1h),
+      duration("peers.idle_timeout", &Config::peer_idle_timeout, 100ms, kYear),
+  });
+  return settings;
+}
+
+Result<std::string> scalar_text(const Json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number() || value.is_boolean()) return value.dump();
+  return fail(Code::kInvalidArgument, "it takes one value, not {}",
+              value.is_null()    ? "null"
+              : value.is_array() ? "a list"
+                                 : "an object");
+}
+
+}  // namespace shuffled

@@ -1,0 +1,172 @@
+#include "daemon/daemon.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "common/text.h"
+#include "common/unix_socket.h"
+#include "daemon/api/api_server.h"
+#include "daemon/peer/peer_server.h"
+#include "daemon/transport/ucx_transport.h"
+
+namespace shuffled {
+namespace {
+
+// A hung disk can keep an orderly stop from ever finishing. Nothing committed depends on one.
+constexpr unsigned kStopSeconds = 10;
+
+class Daemon {
+ public:
+  explicit Daemon(const Config& config)
+      : config_(config),
+        budget_(config.memory),
+        loops_(config.workers),
+        disk_(config.disk_threads) {}
+  Daemon(const Daemon&) = delete;
+  Daemon& operator=(const Daemon&) = delete;
+
+  ~Daemon() {
+    if (transport_) transport_->stop_listening();
+    // Before the API, whose handlers may be waiting for a peer.
+    if (peer_client_) peer_client_->stop();
+    api_.reset();
+    if (peer_server_) peer_server_->stop();
+    // Pulls outlive their calls, and hold registered memory.
+    wait_for_zero(counters_.open_fetches);
+    wait_for_zero(counters_.open_windows);
+    buffers_.reset();
+    transport_.reset();
+    if (!store_) return;
+    if (const Status marked = store_->directories().mark_stopped(); !marked)
+      log::warning("{}", marked.error().message);
+  }
+
+  Status start(const std::optional<Binding>& binding) {
+    auto lock = claim_socket_path(config_.socket);
+    SHUFFLED_TRY(lock);
+    socket_lock_ = std::move(*lock);
+    SHUFFLED_TRY(open_store());
+    Location self{"", store_->directories().node_id(), store_->directories().generation()};
+    if (binding) SHUFFLED_TRY(listen_for_peers(*binding, self));
+    peer_client_.emplace(loops_, transport_.get(), peer_table_, peer_timeouts(), self);
+    node_.emplace(self, config_.window_size, config_.batch_size, config_.fetch_timeout, loops_,
+                  disk_, budget_, counters_, *store_, *peer_client_, peer_table_, transport_.get());
+    auto api = ApiServer::start(*node_, config_.socket, config_.socket_mode);
+    SHUFFLED_TRY(api);
+    api_ = std::move(*api);
+    log::info("shuffled {} is ready: node {}, socket {}, {}", kVersion, self.node_id,
+              config_.socket.string(), binding ? "peers at " + self.address : "this node only");
+    return {};
+  }
+
+  void sweep() { store_->sweep(Clock::now()); }
+
+ private:
+  PeerTimeouts peer_timeouts() const { return {config_.peer_timeout, config_.peer_idle_timeout}; }
+
+  Status open_store() {
+    using std::chrono::seconds;
+    const IdleTimeouts timeouts{std::chrono::ceil<seconds>(config_.app_idle_timeout),
+                                std::chrono::ceil<seconds>(config_.app_max_idle_timeout)};
+    auto store = Store::open({config_.data_dirs, timeouts, config_.max_mappings}, budget_);
+    SHUFFLED_TRY(store);
+    store_ = std::move(*store);
+    return {};
+  }
+
+  Status listen_for_peers(const Binding& binding, Location& self) {
+    auto transport = make_ucx_transport(loops_, config_.ucx, config_.busy_poll);
+    SHUFFLED_TRY(transport);
+    transport_ = std::move(*transport);
+    auto buffers = BufferPool::create(config_.batch_size, budget_, *transport_);
+    SHUFFLED_TRY(buffers);
+    buffers_ = std::move(*buffers);
+    peer_server_ = std::make_unique<PeerServer>(
+        PeerServer::Parts{loops_, disk_, *store_, *buffers_, peer_table_, counters_},
+        peer_timeouts());
+    const asio::ip::tcp::endpoint address(asio::ip::make_address(binding.address.host),
+                                          binding.address.port);
+    const auto port =
+        transport_->listen(address, std::bind_front(&PeerServer::accept, peer_server_.get()));
+    if (!port)
+      return fail_in(std::format("cannot listen on {}", binding.address.to_string()), port.error());
+    self.address = advertised_address(config_, binding, *port).to_string();
+    peer_server_->start(self);
+    return {};
+  }
+
+  // Tasks that are finishing may use these until the loops have stopped.
+  const Config& config_;
+  Descriptor socket_lock_;
+  MemoryBudget budget_;
+  Counters counters_;
+  PeerTable peer_table_;
+  std::unique_ptr<Store> store_;
+  Loops loops_;
+  DiskThreads disk_;
+
+  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<BufferPool> buffers_;
+  std::unique_ptr<PeerServer> peer_server_;
+  std::optional<PeerClient> peer_client_;
+  std::optional<Node> node_;
+  std::unique_ptr<ApiServer> api_;
+};
+
+rlim_t raise_limit(int resource) {
+  rlimit limit{};
+  ::getrlimit(resource, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(resource, &limit);
+  return limit.rlim_cur;
+}
+
+void prepare_process(const Config& config, const std::optional<Binding>& binding) {
+  raise_limit(RLIMIT_NOFILE);
+  const rlim_t lockable = raise_limit(RLIMIT_MEMLOCK);
+  if (binding && binding->has_rdma && lockable < config.memory && ::geteuid() != 0) {
+    log::warning(
+        "RDMA pins memory, and the memlock limit of {} is below the memory budget; make it "
+        "unlimited",
+        format_size(lockable));
+  }
+  // A full file or a closed log pipe must be an error, not the end of the daemon.
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
+  if (binding) apply_ucx_settings(config.ucx);
+}
+
+}  // namespace
+
+HostPort advertised_address(const Config& config, const Binding& binding, std::uint16_t port) {
+  HostPort address = config.advertise.value_or(HostPort{binding.reachable_ip});
+  if (address.port == 0) address.port = port;
+  return address;
+}
+
+Status run_daemon(const Config& config, const std::optional<Binding>& binding) {
+  prepare_process(config, binding);
+  // Blocked before any thread exists, so that only this one receives them.
+  sigset_t signals{};
+  ::sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals, number);
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+
+  Daemon daemon(config);
+  SHUFFLED_TRY(daemon.start(binding));
+  for (const timespec interval{.tv_sec = 1};;) {
+    const int number = ::sigtimedwait(&signals, nullptr, &interval);
+    if (number == SIGTERM || number == SIGINT) break;
+    if (number == SIGHUP) log::info("SIGHUP is ignored; restart the daemon to change its settings");
+    daemon.sweep();
+  }
+  log::info("stopping");
+  std::signal(SIGALRM, [](int /*number*/) { ::_exit(1); });
+  ::alarm(kStopSeconds);
+  return {};
+}
+
+}  // namespace shuffled

@@ -1,0 +1,228 @@
+// The threaded core, on real UCX and real files but with no gRPC, so that TSan sees all of it.
+#include "daemon/fetch/fetch.h"
+
+#include <latch>
+
+#include "daemon/peer/peer_server.h"
+#include "daemon/store/test_store.h"
+#include "daemon/transport/test_transport.h"
+
+namespace shuffled::testing {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kBatchSize = 256 * kKiB;
+
+Task<Result<Blocks>> read_all(Fetch::Parts parts, Loop& loop, FetchPlan plan) {
+  const auto fetch = Fetch::start(parts, loop, std::move(plan));
+  SHUFFLED_CO_TRY(fetch);
+  Blocks blocks;
+  while (!(*fetch)->is_complete()) {
+    const auto batch = co_await (*fetch)->next();
+    SHUFFLED_CO_TRY(batch);
+    add_pieces(blocks, batch->layout, batch->space->buffer().bytes);
+    (*fetch)->release(batch->space);
+  }
+  co_return blocks;
+}
+
+struct TestNode : TestStore {
+  explicit TestNode(PeerTimeouts timeouts = {})
+      : server({loops, disk, *store, *buffers, table, counters}, timeouts) {
+    port = must(transport->listen(loopback(0), std::bind_front(&PeerServer::accept, &server)));
+    location = {std::format("127.0.0.1:{}", port), store->directories().node_id(),
+                store->directories().generation()};
+    server.start(location);
+    peers = std::make_unique<PeerClient>(loops, transport.get(), table, timeouts, location);
+  }
+  TestNode(const TestNode&) = delete;
+  TestNode& operator=(const TestNode&) = delete;
+
+  ~TestNode() {
+    transport->stop_listening();
+    peers->stop();
+    server.stop();
+    wait_for_zero(counters.open_fetches);
+    wait_for_zero(counters.open_windows);
+  }
+
+  std::shared_ptr<Window> open_window(std::size_t size) {
+    return must(Window::create(size, budget, transport.get(), counters.open_windows)).window;
+  }
+
+  // Maps 0 to `maps` - 1 from each source.
+  std::future<Result<Blocks>> fetch(const std::vector<Location>& sources, std::uint32_t maps,
+                                    PartitionRange range, std::shared_ptr<Window> window = nullptr,
+                                    std::chrono::milliseconds timeout = 60s) {
+    FetchPlan plan{.app = app,
+                   .shuffle = shuffle,
+                   .partitions = range,
+                   .timeout = timeout,
+                   .window = std::move(window)};
+    for (const Location& source : sources) {
+      plan.sources.emplace_back(source, maps);
+      for (std::uint32_t map = 0; map < maps; ++map) plan.map_ids.push_back(map);
+    }
+    Loop& loop = loops.next();
+    return start_on(loop, read_all({*store, *peers, disk, budget, counters, kBatchSize}, loop,
+                                   std::move(plan)));
+  }
+
+  Counters counters;
+  PeerTable table;
+  Loops loops{2};
+  DiskThreads disk{2};
+  std::unique_ptr<Transport> transport = loopback_transport(loops);
+  // The smallest pool, so that pulls have to queue for it.
+  MemoryBudget pool_budget{4 * kBatchSize};
+  std::unique_ptr<BufferPool> buffers =
+      must(BufferPool::create(kBatchSize, pool_budget, *transport));
+  PeerServer server;
+  std::uint16_t port = 0;
+  Location location;
+  std::unique_ptr<PeerClient> peers;
+};
+
+// Stops a node's loops, as SIGSTOP would, until it is destroyed.
+class Freeze {
+ public:
+  explicit Freeze(TestNode& node) {
+    for (std::size_t i = 0; i < node.loops.size(); ++i)
+      node.loops[i].post([thaw = thaw_] { thaw->wait(); });
+  }
+  Freeze(const Freeze&) = delete;
+  Freeze& operator=(const Freeze&) = delete;
+  ~Freeze() { thaw_->count_down(); }
+
+ private:
+  std::shared_ptr<std::latch> thaw_ = std::make_shared<std::latch>(1);
+};
+
+wire::Frame ask(TestLink& link, const wire::Frame& request) {
+  must(link.send(request.SerializeAsString()).get());
+  wire::Frame reply;
+  expect(reply.ParseFromString(link.next_message().text), "a frame");
+  return reply;
+}
+
+}  // namespace
+
+TEST_CASE("three nodes fetch from one another at once, through shared windows and inline") {
+  const std::vector<std::size_t> sizes{0, 1, 700, 70'000, 300'000, 0};
+  std::array<TestNode, 3> nodes;
+  std::vector<Location> sources;
+  std::vector<std::shared_ptr<Window>> windows;
+  for (TestNode& node : nodes) {
+    for (std::uint64_t map = 0; map < 5; ++map) node.publish(map, sizes);
+    sources.push_back(node.location);
+    windows.push_back(node.open_window(kMiB));
+  }
+  in_parallel(12, [&](std::size_t thread) {
+    for (std::uint32_t begin = 0; begin < sizes.size(); ++begin) {
+      const PartitionRange range{begin,
+                                 std::min<std::uint32_t>(begin + 1 + thread % 4, sizes.size())};
+      Blocks expected;
+      for (std::uint32_t index = 0; index < 15; ++index) {
+        for (std::uint32_t p = range.begin; p < range.end; ++p) {
+          if (sizes[p] > 0) expected[{index, p}] = block_for(index % 5, p, sizes[p]);
+        }
+      }
+      expect(must(nodes[thread % 3]
+                      .fetch(sources, 5, range, thread < 9 ? windows[thread % 3] : nullptr)
+                      .get()) == expected,
+             "every block");
+    }
+  });
+  for (const TestNode& node : nodes)
+    CHECK((node.counters.served_bytes > 0 && node.counters.window_bytes > 0 &&
+           node.counters.inline_bytes > 0));
+  for (const auto& window : windows)
+    CHECK(eventually([&] { return window->lend(kMiB, kMiB).has_value(); }));
+}
+
+TEST_CASE("a fetch goes on with no window space and no memory to borrow") {
+  TestNode source;
+  TestNode reader;
+  source.publish(0, {kMiB + 1});
+  const auto window = reader.open_window(kMinWindowBytes);
+  const auto everything = window->lend(kMinWindowBytes, kMinWindowBytes);
+  const Reservation crowd = must(reader.budget.reserve(reader.budget.limit() / 2, "a test"));
+  CHECK((must(reader.fetch({source.location}, 1, {0, 1}, window).get()).at({0, 0}) ==
+         block_for(0, 0, kMiB + 1)));
+  CHECK(reader.counters.inline_bytes == kMiB + 1);
+}
+
+TEST_CASE(
+    "a frozen source fails at the fetch's deadline or the heartbeat, and is used again later") {
+  TestNode source;
+  TestNode reader({.silence = 2s});
+  source.publish(0, {10});
+  for (std::size_t i = 0; i < reader.loops.size(); ++i)
+    must(reader.fetch({source.location}, 1, {0, 1}).get());
+  {
+    const Freeze freeze(source);
+    const Error late = error_of(reader.fetch({source.location}, 1, {0, 1}, nullptr, 50ms).get());
+    check_error(late, Code::kDeadlineExceeded, "no progress for 50ms while waiting for an answer");
+    CHECK((late.scope == Scope::kLocation && late.location == source.location));
+    check_error(error_of(reader.fetch({source.location}, 1, {0, 1}).get()), Code::kUnavailable,
+                "for 2s");
+  }
+  CHECK(eventually([&] { return reader.fetch({source.location}, 1, {0, 1}).get().has_value(); }));
+}
+
+TEST_CASE("heartbeats keep a quiet connection up until it has been idle for long") {
+  TestNode source({.silence = 1s});
+  TestNode reader({.silence = 1s, .idle = 3s});
+  source.publish(0, {10});
+  must(reader.fetch({source.location}, 1, {0, 1}).get());
+  CHECK(eventually([&] { return reader.table.snapshot().at(0).connections == 0; }));
+  CHECK(reader.table.snapshot().at(0).last_error.empty());
+}
+
+TEST_CASE("a location whose daemon was replaced is reported as lost") {
+  TestNode source;
+  TestNode reader;
+  source.publish(0, {10});
+  const Error error =
+      error_of(reader.fetch({{source.location.address, "0123456789abcdef"}}, 1, {0, 1}).get());
+  check_error(error, Code::kDataLoss, "node 0123456789abcdef is gone");
+  CHECK(error.scope == Scope::kLocation);
+}
+
+TEST_CASE("a peer's faulty frames are refused, and the node goes on serving") {
+  TestNode source;
+  TestNode reader;
+  source.publish(0, {10});
+  const Selection good{source.app, source.shuffle, {0, 1}, {0}};
+  auto link = TestLink::dial(*reader.transport, reader.loops[0], source.port);
+  CHECK_THAT(ask(*link, pull_frame(good, kMiB)).error().message(), ContainsSubstring("hello"));
+
+  wire::Frame future_hello = hello_frame(reader.location);
+  future_hello.mutable_hello()->set_oldest_protocol(7);
+  future_hello.mutable_hello()->set_newest_protocol(8);
+  CHECK_THAT(ask(*link, future_hello).error().message(),
+             ContainsSubstring("protocol 7 to 8") && ContainsSubstring("speaks 1 to 1"));
+  CHECK(ask(*link, hello_frame(reader.location)).has_hello());
+
+  CHECK_THAT(ask(*link, pull_frame(good, 100)).error().message(),
+             ContainsSubstring("malformed pull"));
+  CHECK_THAT(
+      ask(*link, pull_frame({source.app, source.shuffle, {0, 1}, {}}, kMiB)).error().message(),
+      ContainsSubstring("0 maps"));
+  CHECK_THAT(ask(*link, wire::Frame()).error().message(), ContainsSubstring("does not know"));
+  must(link->send("\xff\xff\xff").get());
+  CHECK_FALSE(link->wait_for_failure().empty());
+  CHECK(must(reader.fetch({source.location}, 1, {0, 1}).get()).size() == 1);
+}
+
+TEST_CASE("a reply that overflows its buffer or does not advance is refused") {
+  const Selection asked{{}, {}, {2, 4}, {8, 9}, {5, 2, 0}};
+  CHECK(layout_in(pulled_frame({10, 1, {7, 2, 0}}), 26, asked, kMiB));
+  CHECK_FALSE(layout_in(pulled_frame({10, 1, {7, 2, 0}}), 27, asked, kMiB));
+  CHECK_FALSE(layout_in(pulled_frame({kMiB, 1, {7, 2, 0}}), kMiB + 16, asked, kMiB));
+  for (const Cursor next : {Cursor{5, 2, 0}, Cursor{7, 3, 0}, Cursor{6, 4, 0}})
+    CHECK_FALSE(layout_in(pulled_frame({10, 1, next}), 26, asked, kMiB));
+}
+
+}  // namespace shuffled::testing

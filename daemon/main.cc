@@ -1,0 +1,106 @@
+#include <CLI/CLI.hpp>
+#include <deque>
+#include <iostream>
+
+#include "common/text.h"
+#include "daemon/daemon.h"
+#include "daemon/transport/ucx_settings.h"
+
+namespace shuffled {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+struct Arguments {
+  std::optional<std::filesystem::path> config_file;
+  std::vector<Override> overrides;
+  bool check_only = false;
+};
+
+void add_flags(CLI::App& app, Arguments& arguments) {
+  const auto setting = [&](const std::string& flag, const std::string& key, const std::string& type,
+                           const std::string& help) {
+    const auto note = [&arguments, flag, key](const std::vector<std::string>& values) {
+      arguments.overrides.emplace_back(flag, key, values);
+    };
+    return app.add_option_function<std::vector<std::string>>(flag, note, help)
+        ->type_name(type)
+        ->allow_extra_args(false);
+  };
+  const auto assignments = [&](const std::string& flag, const std::string& section,
+                               const std::string& help) {
+    const auto note = [&arguments, flag, section](const std::vector<std::string>& given) {
+      for (const std::string& text : given) {
+        const std::size_t equals = text.find('=');
+        if (equals == std::string::npos)
+          throw CLI::ValidationError(flag, "'" + text + "' is not KEY=VALUE");
+        arguments.overrides.push_back(
+            {flag, section + text.substr(0, equals), {text.substr(equals + 1)}});
+      }
+    };
+    app.add_option_function<std::vector<std::string>>(flag, note, help)
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+  };
+  app.add_option("--config", arguments.config_file, "A JSON file of settings, which flags override")
+      ->type_name("FILE");
+  setting("--socket", "socket", "PATH", "The Unix socket for clients");
+  setting("--listen", "listen", "HOST:PORT",
+          "Serve other nodes. HOST may be an interface, a subnet or 'rdma'");
+  setting("--advertise", "advertise", "HOST[:PORT]", "The address that other nodes are given");
+  setting("--data-dir", "data_dirs", "DIR", "Where map outputs are stored; give one for each disk");
+  setting("--memory", "memory", "SIZE", "The memory budget, such as 4g");
+  setting("--workers", "workers", "N", "Event loops, each with a UCX worker");
+  setting("--log-level", "log_level", "LEVEL", "debug, info, warning or error");
+  app.add_flag_callback(
+      "--busy-poll", [&] { arguments.overrides.push_back({"--busy-poll", "busy_poll", {"true"}}); },
+      "Never let the workers sleep; each takes a core");
+  assignments("--ucx", "ucx.", "A UCX setting, such as IB_TRAFFIC_CLASS=106");
+  assignments("--set", "", "Any other setting, such as peers.timeout=30s");
+  app.add_flag("--check-config", arguments.check_only, "Print the settings in effect, and exit");
+  app.set_version_flag("--version", std::format("shuffled {}", kVersion));
+}
+
+int report(const Error& error, int status) {
+  std::cerr << "shuffled: " << printable(error.message) << '\n';
+  return status;
+}
+
+int run(const Arguments& arguments) {
+  auto config = load_config(arguments.config_file, arguments.overrides);
+  if (!config) return report(config.error(), kWrongUsage);
+  log::set_level(config->log_level);
+
+  std::optional<Binding> binding;
+  if (const std::optional<HostPort> listen = config->listen) {
+    const auto resolved = local_addresses().and_then(
+        [&](const auto& addresses) { return resolve_listen(*listen, addresses); });
+    if (!resolved) return report(fail_in("'listen'", resolved.error()).error(), kWrongUsage);
+    binding = *resolved;
+    config->listen = resolved->address;
+    config->advertise = advertised_address(*config, *resolved, listen->port);
+    config->ucx = ucx_settings_in_effect(*resolved, config->ucx);
+  }
+  if (arguments.check_only) {
+    std::cout << describe_config(*config) << '\n';
+    return 0;
+  }
+  const Status outcome = run_daemon(*config, binding);
+  return outcome ? 0 : report(outcome.error(), kFailure);
+}
+
+}  // namespace
+}  // namespace shuffled
+
+int main(int count, char** words) {
+  CLI::App app("The shuffle daemon of this node.", "shuffled");
+  shuffled::Arguments arguments;
+  shuffled::add_flags(app, arguments);
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : shuffled::kWrongUsage;
+  }
+  return shuffled::run(arguments);
+}

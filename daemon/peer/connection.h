@@ -1,0 +1,94 @@
+// Calls and replies over one link, with the heartbeat that notices a frozen or vanished peer.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "daemon/peer/frames.h"
+#include "daemon/peer/peer_table.h"
+#include "daemon/transport/transport.h"
+
+namespace shuffled {
+
+struct PeerTimeouts {
+  // How long a peer may be silent, or a transfer or a connection attempt may take.
+  std::chrono::milliseconds silence = std::chrono::seconds(10);
+  // A connection that we dialled is closed after this long without a call.
+  std::chrono::milliseconds idle = std::chrono::minutes(5);
+};
+
+struct Reply {
+  wire::Frame frame;
+  std::unique_ptr<Bulk> bulk;
+};
+
+// Belongs to one loop. Callers keep a reference to it across every await.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  struct Handlers {
+    // Set on the side that accepted the connection.
+    std::function<void(wire::Frame request)> on_request;
+    std::function<void()> on_closed;
+  };
+
+  // `address` is empty for an accepted connection, whose peer has yet to say who it is.
+  Connection(Loop& loop, PeerTable& table, PeerTimeouts timeouts, std::string address);
+
+  // Starts the clock, which also limits the time to attach a link and shake hands.
+  void start(Handlers handlers);
+  void attach(std::shared_ptr<Link> link);
+  // Completes the handshake.
+  Status establish(const wire::Hello& hello);
+  Task<Status> wait_until_established();
+
+  // An error frame comes back as a failure.
+  Task<Result<Reply>> call(wire::Frame request, Deadline deadline);
+  Task<Status> receive(Bulk& bulk, Buffer into);
+  Task<> reply(std::uint64_t call_id, wire::Frame frame, Buffer bulk = {});
+
+  // Fails every call with `reason`. Only the first one counts.
+  void close(const Error& reason);
+
+  Loop& loop() const { return loop_; }
+  bool is_established() const { return is_established_; }
+  bool is_closed() const { return closed_.has_value(); }
+
+ private:
+  struct PendingCall {
+    Signal answered;
+    std::optional<Reply> reply;
+  };
+
+  void on_message(const std::string& message, std::unique_ptr<Bulk> bulk);
+  void post_frame(wire::Frame frame);
+  Task<Status> transfer(Task<Status> moving);
+  Task<> keep_time();
+  void tick();
+
+  Loop& loop_;
+  PeerTable& table_;
+  PeerTimeouts timeouts_;
+  std::string address_;
+  Handlers handlers_;
+  std::shared_ptr<Link> link_;
+  bool is_established_ = false;
+  std::optional<Error> closed_;
+  Signal state_changed_;
+
+  std::uint64_t last_call_id_ = 0;
+  std::unordered_map<std::uint64_t, PendingCall*> calls_;
+  std::size_t transfers_ = 0;
+
+  // Counted in ticks, not by the clock, so that a pause of our own is not blamed on the peer.
+  Signal clock_;
+  int silent_ticks_ = 0;
+  int stalled_ticks_ = 0;
+  Deadline last_call_ = Clock::now();
+};
+
+}  // namespace shuffled

@@ -1,0 +1,117 @@
+#include "daemon/peer/frames.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "proto/convert.h"
+
+namespace shuffled {
+
+wire::Frame hello_frame(const Location& self) {
+  wire::Frame frame;
+  wire::Hello& hello = *frame.mutable_hello();
+  hello.set_oldest_protocol(kOldestProtocol);
+  hello.set_newest_protocol(kNewestProtocol);
+  hello.set_version(kVersion);
+  *hello.mutable_location() = to_proto(self);
+  return frame;
+}
+
+Status check_hello(const wire::Hello& hello) {
+  if (hello.oldest_protocol() <= kNewestProtocol && hello.newest_protocol() >= kOldestProtocol)
+    return {};
+  return fail(Code::kFailedPrecondition,
+              "shuffled {} speaks peer protocol {} to {}, and shuffled {} speaks {} to {}",
+              hello.version(), hello.oldest_protocol(), hello.newest_protocol(), kVersion,
+              kOldestProtocol, kNewestProtocol);
+}
+
+wire::Frame error_frame(const Error& error) {
+  wire::Frame frame;
+  *frame.mutable_error() = to_proto(error);
+  return frame;
+}
+
+wire::AppKey to_proto(const AppKey& app) {
+  wire::AppKey message;
+  message.set_name(app.name);
+  if (const auto* uid = std::get_if<Uid>(&app.owner)) {
+    message.set_uid(*uid);
+  } else {
+    message.set_secret_digest(text_of(std::get<SecretDigest>(app.owner)));
+  }
+  return message;
+}
+
+Result<AppKey> from_proto(const wire::AppKey& app) {
+  auto key = AppKey::make(app.name(), "", app.uid());
+  if (!key || app.has_uid()) return key;
+  SecretDigest digest{};
+  if (app.secret_digest().size() != digest.size())
+    return fail(Code::kInvalidArgument, "the app has no valid owner");
+  std::ranges::copy(bytes_of(app.secret_digest()), digest.begin());
+  key->owner = digest;
+  return key;
+}
+
+wire::Frame pull_frame(const Selection& selection, std::size_t capacity) {
+  wire::Frame frame;
+  wire::Pull& pull = *frame.mutable_pull();
+  *pull.mutable_app() = to_proto(selection.app);
+  pull.set_shuffle_id(selection.shuffle.value());
+  pull.set_partition_begin(selection.partitions.begin);
+  pull.set_partition_end(selection.partitions.end);
+  pull.mutable_map_ids()->Assign(selection.map_ids.begin(), selection.map_ids.end());
+  *pull.mutable_from() = to_proto(selection.from);
+  pull.set_capacity(capacity);
+  pull.set_generation(selection.generation);
+  return frame;
+}
+
+Result<Selection> selection_in(const wire::Pull& pull) {
+  auto app = from_proto(pull.app());
+  SHUFFLED_TRY(app);
+  const Cursor from = from_proto(pull.from());
+  const std::size_t maps = pull.map_ids().size();
+  if (maps == 0 || maps > kMaxMapsPerBatch ||
+      from.map_index > std::numeric_limits<std::uint32_t>::max() - maps ||
+      from.partition < pull.partition_begin() || from.partition >= pull.partition_end() ||
+      pull.capacity() < kMinBatchBytes) {
+    return fail(Code::kInvalidArgument,
+                "a malformed pull: {} maps, partition {} of [{}, {}), and room for {} bytes", maps,
+                from.partition, pull.partition_begin(), pull.partition_end(), pull.capacity());
+  }
+  return Selection{std::move(*app),
+                   ShuffleId{pull.shuffle_id()},
+                   {pull.partition_begin(), pull.partition_end()},
+                   {pull.map_ids().begin(), pull.map_ids().end()},
+                   from,
+                   pull.generation()};
+}
+
+wire::Frame pulled_frame(const BatchLayout& layout) {
+  wire::Frame frame;
+  wire::Pulled& pulled = *frame.mutable_pulled();
+  pulled.set_data_size(layout.data_size);
+  pulled.set_piece_count(layout.piece_count);
+  *pulled.mutable_next() = to_proto(layout.next);
+  return frame;
+}
+
+Result<BatchLayout> layout_in(const wire::Frame& reply, std::size_t bulk_size,
+                              const Selection& asked, std::size_t capacity) {
+  const BatchLayout layout{reply.pulled().data_size(), reply.pulled().piece_count(),
+                           from_proto(reply.pulled().next())};
+  const Cursor end{static_cast<std::uint32_t>(asked.from.map_index + asked.map_ids.size()),
+                   asked.partitions.begin, 0};
+  const bool fits = layout.total_size() == bulk_size && bulk_size <= capacity &&
+                    layout.piece_count <= max_pieces_in(capacity);
+  const bool advances = layout.next > asked.from && layout.next <= end &&
+                        layout.next.partition >= asked.partitions.begin &&
+                        layout.next.partition < asked.partitions.end;
+  if (!reply.has_pulled() || !fits || !advances)
+    return fail(Code::kInternal, "its reply does not match the pull");
+  return layout;
+}
+
+}  // namespace shuffled

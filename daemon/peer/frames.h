@@ -1,0 +1,35 @@
+// Builds the peer protocol's requests, and checks those that arrive.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "common/error.h"
+#include "daemon/store/batch.h"
+#include "shuffled/peer/v1/peer.pb.h"
+
+namespace shuffled {
+
+namespace wire = peer::v1;
+
+inline constexpr std::uint32_t kOldestProtocol = 1;
+inline constexpr std::uint32_t kNewestProtocol = 1;
+
+wire::Frame hello_frame(const Location& self);
+// Fails, naming both sides' versions, if there is no protocol version in common.
+Status check_hello(const wire::Hello& hello);
+
+wire::Frame error_frame(const Error& error);
+
+wire::AppKey to_proto(const AppKey& app);
+Result<AppKey> from_proto(const wire::AppKey& app);
+
+wire::Frame pull_frame(const Selection& selection, std::size_t capacity);
+Result<Selection> selection_in(const wire::Pull& pull);
+
+wire::Frame pulled_frame(const BatchLayout& layout);
+// Checks that the reply answers `pull`, fits its capacity, and moves the cursor forward.
+Result<BatchLayout> layout_in(const wire::Frame& reply, std::size_t bulk_size,
+                              const Selection& asked, std::size_t capacity);
+
+}  // namespace shuffled

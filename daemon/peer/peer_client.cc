@@ -1,0 +1,178 @@
+#include "daemon/peer/peer_client.h"
+
+#include <algorithm>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+namespace shuffled {
+namespace {
+
+using asio::ip::tcp;
+
+// Removing a large shuffle can keep a disk busy for a while. A dead peer is noticed much sooner.
+constexpr std::chrono::seconds kControlTimeout{60};
+
+Task<Result<tcp::endpoint>> resolve(Loop& loop, const HostPort& address, bool prefer_ipv6) {
+  boost::system::error_code error;
+  const asio::ip::address numeric = asio::ip::make_address(address.host, error);
+  if (!error) co_return tcp::endpoint(numeric, address.port);
+  tcp::resolver resolver(loop.context());
+  const auto found = co_await resolver.async_resolve(
+      address.host, "", asio::redirect_error(asio::use_awaitable, error));
+  if (error || found.empty())
+    co_return fail(Code::kUnavailable, "cannot resolve its name: {}", error.message());
+  const auto preferred = std::ranges::find_if(
+      found, [&](const auto& entry) { return entry.endpoint().address().is_v6() == prefer_ipv6; });
+  co_return tcp::endpoint(
+      (preferred == found.end() ? found.begin() : preferred)->endpoint().address(), address.port);
+}
+
+}  // namespace
+
+Failure blame_location(const Location& location, Error error) {
+  if (error.scope == Scope::kLocalDaemon) error.scope = Scope::kLocation;
+  error.location = location;
+  return fail_in(
+      std::format("peer {}", location.address.empty() ? location.node_id : location.address),
+      std::move(error));
+}
+
+PeerClient::PeerClient(Loops& loops, Transport* transport, PeerTable& table, PeerTimeouts timeouts,
+                       Location self)
+    : loops_(loops),
+      transport_(transport),
+      table_(table),
+      timeouts_(timeouts),
+      self_(std::move(self)),
+      per_loop_(loops.size()) {}
+
+bool PeerClient::is_local(const Location& location) const {
+  if (!location.node_id.empty()) return location.node_id == self_.node_id;
+  return location.address.empty() || location.address == self_.address;
+}
+
+Task<Status> PeerClient::pull(Loop& loop, const Location& source, const Selection& selection,
+                              Buffer into, Deadline deadline, Announced announced) {
+  const auto answer =
+      co_await call(loop, source, Lane::kBulk, pull_frame(selection, into.bytes.size()), deadline);
+  SHUFFLED_CO_TRY(answer);
+  Bulk* bulk = answer->reply.bulk.get();
+  const auto layout = layout_in(answer->reply.frame, bulk != nullptr ? bulk->size() : 0, selection,
+                                into.bytes.size());
+  if (!layout) co_return blame_location(source, layout.error());
+  announced(*layout);
+  if (bulk == nullptr) co_return Status();
+  const Status received = co_await answer->connection->receive(*bulk, into.first(bulk->size()));
+  if (!received) co_return failure_at(loop, source, received.error());
+  co_return Status();
+}
+
+Task<Result<Usage>> PeerClient::remove(Loop& loop, Location target, AppKey app,
+                                       std::optional<ShuffleId> shuffle) {
+  wire::Frame request;
+  *request.mutable_remove()->mutable_app() = to_proto(app);
+  if (shuffle) request.mutable_remove()->set_shuffle_id(shuffle->value());
+  const auto answer =
+      co_await call(loop, target, Lane::kControl, request, Clock::now() + kControlTimeout);
+  // The only such loss is that another daemon has taken the address: there is nothing to remove.
+  if (!answer && answer.error().code == Code::kDataLoss) co_return Usage();
+  SHUFFLED_CO_TRY(answer);
+  const wire::Removed& removed = answer->reply.frame.removed();
+  co_return Usage{removed.outputs(), removed.bytes()};
+}
+
+Task<Status> PeerClient::renew(Loop& loop, Location target, AppKey app) {
+  wire::Frame request;
+  *request.mutable_renew()->mutable_app() = to_proto(app);
+  const auto answer =
+      co_await call(loop, target, Lane::kControl, request, Clock::now() + kControlTimeout);
+  SHUFFLED_CO_TRY(answer);
+  co_return Status();
+}
+
+void PeerClient::stop() {
+  for (std::size_t index = 0; index < loops_.size(); ++index) {
+    loops_[index].run_and_wait([&state = per_loop_[index]] {
+      state.is_stopped = true;
+      for (const auto& [key, connection] : std::exchange(state.connections, {})) {
+        connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
+      }
+    });
+  }
+}
+
+Task<Result<PeerClient::Answer>> PeerClient::call(Loop& loop, const Location& target, Lane lane,
+                                                  wire::Frame request, Deadline deadline) {
+  request.set_node_id(target.node_id);
+  for (bool may_retry = true;; may_retry = false) {
+    const auto found = connection_to(loop, target.address, lane);
+    SHUFFLED_CO_TRY(found);
+    const std::shared_ptr<Connection>& connection = *found;
+    // An old connection may have died with a peer that has since restarted. Every request is safe
+    // to repeat, so it gets one more try.
+    may_retry = may_retry && connection->is_established();
+    const Status established = co_await connection->wait_until_established();
+    if (!established)
+      co_return failure_at(loop, target, fail_in("cannot connect", established.error()).error());
+    auto reply = co_await connection->call(request, deadline);
+    if (reply) co_return Answer{connection, std::move(*reply)};
+    if (!may_retry || !connection->is_closed() || Clock::now() >= deadline)
+      co_return failure_at(loop, target, reply.error());
+  }
+}
+
+// When this daemon is stopping, its peers are not to blame: an engine would recompute their data.
+Failure PeerClient::failure_at(const Loop& loop, const Location& target, Error error) const {
+  if (per_loop_[loop.index()].is_stopped) return fail(Code::kUnavailable, "the daemon is stopping");
+  return blame_location(target, std::move(error));
+}
+
+Result<std::shared_ptr<Connection>> PeerClient::connection_to(Loop& loop,
+                                                              const std::string& address,
+                                                              Lane lane) {
+  SHUFFLED_CHECK(loop.is_current());
+  PerLoop& state = per_loop_[loop.index()];
+  if (state.is_stopped) return fail(Code::kUnavailable, "the daemon is stopping");
+  const std::pair key(address, lane);
+  if (const auto found = state.connections.find(key); found != state.connections.end())
+    return found->second;
+  if (address.empty()) {
+    return fail(Code::kFailedPrecondition,
+                "the location is another daemon's, which has no listen address or was wiped");
+  }
+  auto parsed = HostPort::parse(address);
+  SHUFFLED_TRY(parsed);
+  if (transport_ == nullptr) {
+    return fail(
+        Code::kFailedPrecondition,
+        "cannot reach {}: this daemon has no listen address, so it serves its own node only",
+        address);
+  }
+  auto connection = std::make_shared<Connection>(loop, table_, timeouts_, address);
+  state.connections.emplace(key, connection);
+  connection->start({.on_closed = [&state, key] { state.connections.erase(key); }});
+  loop.spawn(connect(connection, std::move(*parsed)));
+  return connection;
+}
+
+Task<> PeerClient::connect(std::shared_ptr<Connection> connection, HostPort address) {
+  // Closed, it may have outlived this object.
+  if (connection->is_closed()) co_return;
+  const Status connected = co_await shake_hands(*connection, address);
+  if (!connected) connection->close(connected.error());
+}
+
+Task<Status> PeerClient::shake_hands(Connection& connection, const HostPort& address) {
+  const auto endpoint =
+      co_await resolve(connection.loop(), address, self_.address.starts_with('['));
+  SHUFFLED_CO_TRY(endpoint);
+  if (connection.is_closed()) co_return Status();
+  auto link = transport_->dial(connection.loop(), *endpoint);
+  SHUFFLED_CO_TRY(link);
+  connection.attach(std::move(*link));
+  const auto reply = co_await connection.call(hello_frame(self_), Deadline::max());
+  SHUFFLED_CO_TRY(reply);
+  co_return connection.establish(reply->frame.hello());
+}
+
+}  // namespace shuffled

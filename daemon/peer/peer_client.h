@@ -1,0 +1,72 @@
+// Asks other daemons for things, over connections that are made when first needed.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "daemon/peer/connection.h"
+#include "daemon/store/shuffle.h"
+#include "daemon/transport/address.h"
+
+namespace shuffled {
+
+// Each call runs on the loop that it is given, over that loop's own connection. Its error has the
+// location set, and names it.
+class PeerClient {
+ public:
+  using Announced = std::function<void(const BatchLayout&)>;
+
+  // With no transport, every call fails and says why.
+  PeerClient(Loops& loops, Transport* transport, PeerTable& table, PeerTimeouts timeouts,
+             Location self);
+
+  bool is_local(const Location& location) const;
+
+  // Pulls one batch. `announced` runs before its bytes move, so that the next pull can start. The
+  // deadline is for that moment; from then on the buffer is busy until the task finishes.
+  Task<Status> pull(Loop& loop, const Location& source, const Selection& selection, Buffer into,
+                    Deadline deadline, Announced announced);
+
+  Task<Result<Usage>> remove(Loop& loop, Location target, AppKey app,
+                             std::optional<ShuffleId> shuffle);
+  Task<Status> renew(Loop& loop, Location target, AppKey app);
+
+  // Closes every connection, and fails every later call.
+  void stop();
+
+ private:
+  // Control calls have their own connection, so they never queue behind bulk.
+  enum class Lane : std::uint8_t { kControl, kBulk };
+  struct PerLoop {
+    std::map<std::pair<std::string, Lane>, std::shared_ptr<Connection>> connections;
+    bool is_stopped = false;
+  };
+  struct Answer {
+    std::shared_ptr<Connection> connection;
+    Reply reply;
+  };
+
+  Task<Result<Answer>> call(Loop& loop, const Location& target, Lane lane, wire::Frame request,
+                            Deadline deadline);
+  Failure failure_at(const Loop& loop, const Location& target, Error error) const;
+  Result<std::shared_ptr<Connection>> connection_to(Loop& loop, const std::string& address,
+                                                    Lane lane);
+  Task<> connect(std::shared_ptr<Connection> connection, HostPort address);
+  Task<Status> shake_hands(Connection& connection, const HostPort& address);
+
+  Loops& loops_;
+  Transport* transport_;
+  PeerTable& table_;
+  PeerTimeouts timeouts_;
+  Location self_;
+  std::vector<PerLoop> per_loop_;
+};
+
+// Makes `error` the fault of that location, unless it is about one output or the request.
+Failure blame_location(const Location& location, Error error);
+
+}  // namespace shuffled

@@ -1,0 +1,60 @@
+// Answers other daemons from the store.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "daemon/base/counters.h"
+#include "daemon/loop/blocking_pool.h"
+#include "daemon/peer/buffer_pool.h"
+#include "daemon/peer/connection.h"
+#include "daemon/store/store.h"
+
+namespace shuffled {
+
+class PeerServer {
+ public:
+  struct Parts {
+    Loops& loops;
+    DiskThreads& disk;
+    Store& store;
+    BufferPool& buffers;
+    PeerTable& table;
+    Counters& counters;
+  };
+
+  PeerServer(Parts parts, PeerTimeouts timeouts);
+
+  // Requests wait for this, since the port is not known until the transport listens.
+  void start(const Location& self);
+  // Call it on `loop`.
+  void accept(Loop& loop, std::shared_ptr<Link> link);
+  // Closes every connection, and blocks until their requests have ended.
+  void stop();
+
+ private:
+  struct Session;
+  struct PerLoop {
+    explicit PerLoop(Loop& loop) : changed(loop) {}
+
+    std::optional<Location> self;
+    std::set<std::shared_ptr<Connection>> connections;
+    std::size_t requests = 0;
+    Signal changed;
+  };
+
+  Task<> serve(std::shared_ptr<Session> session, wire::Frame request);
+  Task<Status> answer(Session& session, const wire::Frame& request, const Location& self);
+  Task<Status> answer_pull(Session& session, const wire::Frame& request);
+  Task<Status> send_batch(Connection& connection, const wire::Frame& request,
+                          const Selection& selection, Buffer buffer);
+  Task<Status> answer_remove(Connection& connection, const wire::Frame& request);
+  static Task<> drain(PerLoop& state);
+
+  Parts parts_;
+  PeerTimeouts timeouts_;
+  std::deque<PerLoop> per_loop_;
+};
+
+}  // namespace shuffled

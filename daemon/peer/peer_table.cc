@@ -1,0 +1,63 @@
+#include "daemon/peer/peer_table.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "daemon/base/log.h"
+
+namespace shuffled {
+namespace {
+
+// Clients choose the addresses, so past this many the oldest unconnected one is forgotten.
+constexpr std::size_t kRememberedPeers = 4096;
+
+}  // namespace
+
+void PeerTable::connected(const Location& peer, const std::string& version, const Route& route) {
+  const std::scoped_lock lock(mutex_);
+  PeerStatus& status = entry_for(peer.address);
+  if (status.connections++ == 0)
+    log::info("peer {} is connected by {} on {}", peer.address, route.transport, route.device);
+  status.location = peer;
+  status.version = version;
+  status.route = route;
+  status.last_error.clear();
+}
+
+void PeerTable::disconnected(const std::string& address, bool was_connected,
+                             const std::string& reason) {
+  const std::scoped_lock lock(mutex_);
+  PeerStatus& status = entry_for(address);
+  if (was_connected) --status.connections;
+  if (status.connections > 0 || reason == status.last_error) return;
+  if (!reason.empty()) log::info("peer {} is not connected: {}", address, reason);
+  status.last_error = reason;
+}
+
+void PeerTable::transferred(const std::string& address, std::uint64_t sent,
+                            std::uint64_t received) {
+  const std::scoped_lock lock(mutex_);
+  PeerStatus& status = entry_for(address);
+  status.sent_bytes += sent;
+  status.received_bytes += received;
+}
+
+std::vector<PeerStatus> PeerTable::snapshot() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::to<std::vector>(std::views::values(peers_));
+}
+
+PeerStatus& PeerTable::entry_for(const std::string& address) {
+  if (peers_.size() >= kRememberedPeers && !peers_.contains(address)) {
+    const auto oldest = std::ranges::min_element(peers_, {}, [](const auto& entry) {
+      return std::pair(entry.second.connections, entry.second.last_change);
+    });
+    if (oldest->second.connections == 0) peers_.erase(oldest);
+  }
+  PeerStatus& status = peers_[address];
+  status.location.address = address;
+  status.last_change = Clock::now();
+  return status;
+}
+
+}  // namespace shuffled

@@ -1,0 +1,137 @@
+#include <fcntl.h>
+
+#include "daemon/store/test_store.h"
+
+namespace shuffled::testing {
+
+namespace fs = std::filesystem;
+
+TEST_CASE("a damaged index entry fails its own output, after the outputs before it") {
+  const TestStore test;
+  test.publish(0, {64});
+  test.publish(1, {64});
+  const fs::path segment = test.segments().at(0);
+  for (std::size_t byte = 1; byte <= sizeof(format::IndexEntry); ++byte) {
+    flip_byte(segment, fs::file_size(segment) - byte);
+    const Error error = error_of(test.read({0, 1}, {0, 1}));
+    check_error(error, Code::kDataLoss, "its index");
+    CHECK((error.scope == Scope::kOutput && error.map_id == MapId{1}));
+    CHECK(test.serves(0, 64));
+    flip_byte(segment, fs::file_size(segment) - byte);
+  }
+}
+
+TEST_CASE("a segment truncated under its mapping gives an error, and is not appended to") {
+  TestStore test;
+  test.publish(0, {100});
+  test.publish(1, {kMiB});
+  CHECK(test.serves(1, kMiB));
+  fs::resize_file(test.segments().at(0), format::kDataStart + 200 * kKiB);
+  check_error(error_of(test.read({1}, {0, 1})), Code::kDataLoss, "was truncated");
+  test.publish(2, {100});
+  CHECK(test.segments().size() == 2);
+  test.reopen();
+  check_error(error_of(test.read({1}, {0, 1})), Code::kDataLoss, "was truncated");
+  CHECK((test.serves(0, 100) && test.serves(2, 100)));
+}
+
+TEST_CASE("a deleted segment is reported as lost") {
+  const TestStore test;
+  test.publish(0, {100});
+  fs::remove(test.segments().at(0));
+  check_error(error_of(test.read({0}, {0, 1})), Code::kDataLoss, "No such file");
+}
+
+TEST_CASE("a damaged commit record costs only its own output") {
+  TestStore test;
+  for (std::uint64_t map = 0; map < 3; ++map) test.publish(map, {100});
+  flip_byte(test.segments().at(0),
+            sizeof(format::SegmentHeader) + sizeof(format::CommitRecord) + 30);
+  test.reopen();
+  CHECK((test.serves(0, 100) && test.serves(2, 100)));
+  check_error(error_of(test.read({1}, {0, 1})), Code::kNotFound, "map 1");
+}
+
+TEST_CASE("recovery drops what a crash left unfinished") {
+  TestStore test;
+  test.publish(0, {100});
+  const fs::path segment = test.segments().at(0);
+  const auto size = fs::file_size(segment);
+  fs::resize_file(segment, size + kMiB);
+  write_file(segment.parent_path() / "half-made.seg", "SHUF");
+  test.reopen();
+  CHECK(test.segments() == std::vector{segment});
+  CHECK(fs::file_size(segment) == size);
+  CHECK(test.serves(0, 100));
+}
+
+TEST_CASE("data from a newer format is refused, and left as it is") {
+  TestStore test;
+  test.publish(0, {100});
+  test.store.reset();
+  const fs::path segment = test.segments().at(0);
+  format::SegmentHeader header{};
+  must(read_full(must(open_file(segment, O_RDONLY)).get(),
+                 std::as_writable_bytes(std::span(&header, 1))));
+  header.version = format::kVersion + 1;
+  header.own_checksum = format::record_checksum(header, format::kHeaderSeed);
+  must(write_at(must(open_file(segment, O_WRONLY)), format::bytes_of_record(header), 0));
+  const std::string before = must(read_file(segment));
+  check_error(error_of(Store::open(test.options, test.budget)), Code::kFailedPrecondition,
+              "format version 2");
+  CHECK((must(read_file(segment)) == before));
+
+  write_file(test.options.directories[0] / "node.json", R"({"format": 9})");
+  check_error(error_of(Store::open(test.options, test.budget)), Code::kFailedPrecondition,
+              "node.json has format version 9");
+}
+
+TEST_CASE("the generation changes only when data may have been lost") {
+  TestStore test(2);
+  test.publish(0, {10});
+  test.publish(1, {10});
+  const std::string id = test.store->directories().node_id();
+  const std::uint64_t generation = test.store->directories().generation();
+  const auto changes_on_reopening = [&] {
+    test.reopen();
+    CHECK(test.store->directories().node_id() == id);
+    return test.store->directories().generation() != generation;
+  };
+
+  SECTION("a crash of the daemon") { CHECK_FALSE(changes_on_reopening()); }
+  SECTION("a new directory") {
+    test.options.directories.push_back(test.root / "new");
+    CHECK_FALSE(changes_on_reopening());
+  }
+  SECTION("a clean stop and a reboot") {
+    must(test.store->directories().mark_stopped());
+    test.options.boot_id = "next boot";
+    CHECK_FALSE(changes_on_reopening());
+  }
+  SECTION("a crash of the machine") {
+    test.options.boot_id = "next boot";
+    CHECK(changes_on_reopening());
+  }
+  SECTION("a wiped directory") {
+    fs::remove_all(test.options.directories[1]);
+    CHECK(changes_on_reopening());
+    CHECK(must(test.read({0}, {0, 1}, kMiB, generation)).size() == 1);
+    const Error error = error_of(test.read({1}, {0, 1}, kMiB, generation));
+    check_error(error, Code::kDataLoss, "generation");
+    CHECK(error.scope == Scope::kLocation);
+  }
+}
+
+TEST_CASE("a directory that is in use, or another node's, is refused") {
+  TestStore test;
+  check_error(error_of(Store::open(test.options, test.budget)), Code::kFailedPrecondition,
+              "in use by another daemon");
+  TestStore other;
+  test.store.reset();
+  other.store.reset();
+  test.options.directories.push_back(other.options.directories[0]);
+  check_error(error_of(Store::open(test.options, test.budget)), Code::kFailedPrecondition,
+              "belongs to node");
+}
+
+}  // namespace shuffled::testing

@@ -1,0 +1,105 @@
+// The layout of a segment file. docs/storage-format.md describes it.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "common/checksum.h"
+#include "common/types.h"
+#include "daemon/store/app_key.h"
+
+namespace shuffled::format {
+
+static_assert(std::endian::native == std::endian::little);
+
+// Covers segment files and each data directory's node.json.
+inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::array<char, 8> kMagic{'S', 'H', 'U', 'F', 'S', 'E', 'G', '\n'};
+
+using CommitToken = std::array<std::byte, 16>;
+
+// Every version keeps this size, and the places of the magic, the version and the checksum.
+struct SegmentHeader {
+  std::array<char, 8> magic;
+  std::uint32_t version;
+  std::uint32_t shuffle_id;
+  std::uint64_t segment_id;
+  std::uint32_t idle_timeout_seconds;
+  std::uint32_t owner_uid;
+  SecretDigest owner_digest;
+  std::uint8_t owned_by_secret;
+  std::uint8_t name_length;
+  std::array<char, kMaxAppNameBytes> name;
+  std::array<std::byte, 187> reserved;
+  std::uint32_t own_checksum;
+};
+static_assert(sizeof(SegmentHeader) == 512);
+
+// Writing one of these is the commit.
+struct CommitRecord {
+  std::uint64_t map_id;
+  CommitToken token;
+  std::uint64_t index_offset;
+  std::uint64_t piece_count;
+  std::uint64_t size;
+  std::uint64_t unix_nanoseconds;
+  std::uint32_t partition_count;
+  std::uint32_t own_checksum;
+};
+static_assert(sizeof(CommitRecord) == 64);
+
+// An output's index has one per piece, ordered by partition and block offset. Each has its own
+// checksum because a reader looks at only a few of them.
+struct IndexEntry {
+  std::uint64_t file_offset;
+  std::uint64_t block_offset;
+  std::uint32_t partition;
+  std::uint32_t length;
+  std::uint32_t data_checksum;
+  std::uint32_t own_checksum;
+};
+static_assert(sizeof(IndexEntry) == 32);
+
+inline constexpr std::uint64_t kDataStart = 64 * kKiB;
+inline constexpr std::uint32_t kCommitSlots =
+    (kDataStart - sizeof(SegmentHeader)) / sizeof(CommitRecord);
+
+// The start of a segment, which is all that recovery reads.
+struct Preamble {
+  SegmentHeader header;
+  std::array<CommitRecord, kCommitSlots> commits;
+};
+static_assert(sizeof(Preamble) == kDataStart);
+
+template <typename Record>
+Bytes bytes_of_record(const Record& record) {
+  static_assert(std::has_unique_object_representations_v<Record>);
+  return std::as_bytes(std::span(&record, 1));
+}
+
+// The seed ties a record to its place, so that a whole record in the wrong place does not pass.
+template <typename Record>
+std::uint32_t record_checksum(const Record& record, std::uint32_t seed) {
+  return checksum_of(bytes_of_record(record).first(offsetof(Record, own_checksum)), seed);
+}
+
+template <typename Record>
+bool is_intact(const Record& record, std::uint32_t seed) {
+  return record.own_checksum == record_checksum(record, seed);
+}
+
+inline constexpr std::uint32_t kHeaderSeed = 0;
+
+// A commit record's seed uses its slot here. An index entry's uses the map id, plus its position.
+inline std::uint32_t seed_of(std::uint64_t segment_id, std::uint64_t slot_or_map_id) {
+  return checksum_of(bytes_of_record(std::array{segment_id, slot_or_map_id}));
+}
+
+inline std::uint64_t end_of(const CommitRecord& record) {
+  return record.index_offset + record.piece_count * sizeof(IndexEntry);
+}
+
+}  // namespace shuffled::format

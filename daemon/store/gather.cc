@@ -1,0 +1,146 @@
+#include "daemon/store/gather.h"
+
+#include <algorithm>
+#include <array>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <cstring>
+
+#include "daemon/store/output_reader.h"
+
+namespace shuffled {
+namespace {
+
+// Outputs are looked up a group at a time: one lock, and their cache misses overlap.
+constexpr std::size_t kGroupSize = 32;
+
+class Gatherer {
+ public:
+  Gatherer(const Shuffle& shuffle, MappingCache& mappings, const Selection& selection,
+           MutableBytes into)
+      : shuffle_(shuffle),
+        mappings_(mappings),
+        selection_(selection),
+        into_(into),
+        next_(selection.from) {
+    rows_.reserve(std::min(max_pieces_in(into.size()), selection.map_ids.size()));
+  }
+
+  Result<BatchLayout> run() {
+    Status outcome;
+    for (std::span rest(selection_.map_ids); !rest.empty() && outcome && !full_;) {
+      const std::size_t count = std::min(kGroupSize, rest.size());
+      outcome = gather_group(rest.first(count));
+      rest = rest.subspan(count);
+    }
+    if (!outcome && rows_.empty()) return blame_output(outcome.error());
+    if (!rows_.empty()) std::memcpy(&into_[size_], rows_.data(), rows_.size() * sizeof(PieceRow));
+    return BatchLayout{static_cast<std::uint32_t>(size_), static_cast<std::uint32_t>(rows_.size()),
+                       next_};
+  }
+
+ private:
+  Status gather_group(std::span<const std::uint64_t> map_ids) {
+    std::array<StoredOutput, kGroupSize> storage;
+    const std::span outputs = std::span(storage).first(map_ids.size());
+    shuffle_.find(map_ids, outputs);
+    for (const StoredOutput& output : outputs) {
+      const auto known = mapped_.find(output.segment);
+      if (known != mapped_.end() && covers(known->second, output)) {
+        OutputReader::prefetch(output, known->second->bytes(), selection_.partitions.begin);
+      }
+    }
+    for (const StoredOutput& output : outputs) {
+      SHUFFLED_TRY(gather_output(output));
+      if (full_) break;
+      next_ = {next_.map_index + 1, selection_.partitions.begin, 0};
+    }
+    return {};
+  }
+
+  Status gather_output(const StoredOutput& output) {
+    if (output.segment == nullptr) return fail(Code::kNotFound, "it was never committed there");
+    const std::uint32_t end = selection_.partitions.end;
+    if (end > output.record.partition_count) {
+      return fail(Code::kOutOfRange, "partition {} is out of range: the output has {} partitions",
+                  end - 1, output.record.partition_count);
+    }
+    std::shared_ptr<const Mapping>& mapping = mapped_[output.segment];
+    if (!covers(mapping, output)) SHUFFLED_TRY(map(output, mapping));
+
+    OutputReader reader(output, mapping->bytes());
+    if (!reader.seek(next_.partition, next_.offset)) return reader.failure();
+    const format::IndexEntry& piece = reader.piece();
+    if (next_.offset > 0 &&
+        (piece.partition != next_.partition || piece.block_offset != next_.offset)) {
+      return fail(Code::kInvalidArgument, "no piece of partition {} starts at offset {}",
+                  next_.partition, next_.offset);
+    }
+    // If the output fails midway, its pieces are taken back: the cursor cannot say whether a block
+    // has ended without the index entry that follows it.
+    const std::size_t size_before = size_;
+    const std::size_t rows_before = rows_.size();
+    while (piece.partition < end && has_room_for(piece)) {
+      rows_.push_back({next_.map_index, piece.partition, piece.length, piece.data_checksum});
+      std::byte* to = &into_[size_];
+      size_ += piece.length;
+      if (!reader.copy_piece(to) || !reader.advance()) {
+        size_ = size_before;
+        rows_.resize(rows_before);
+        return reader.failure();
+      }
+    }
+    full_ = piece.partition < end;
+    if (full_) next_ = {next_.map_index, piece.partition, piece.block_offset};
+    return {};
+  }
+
+  static bool covers(const std::shared_ptr<const Mapping>& mapping, const StoredOutput& output) {
+    return mapping && mapping->bytes().size() >= format::end_of(output.record);
+  }
+
+  Status map(const StoredOutput& output, std::shared_ptr<const Mapping>& mapping) {
+    auto made = mappings_.get(*output.segment, format::end_of(output.record));
+    if (made) {
+      mapping = std::move(*made);
+      return {};
+    }
+    if (shuffle_.is_removed()) return fail(Code::kNotFound, "the shuffle was removed");
+    if (made.error().code != Code::kResourceExhausted) made.error().code = Code::kDataLoss;
+    return Failure(made.error());
+  }
+
+  bool has_room_for(const format::IndexEntry& piece) const {
+    const std::size_t rows = rows_.size() + 1;
+    return rows <= max_pieces_in(into_.size()) &&
+           size_ + piece.length + rows * sizeof(PieceRow) <= into_.size();
+  }
+
+  Failure blame_output(Error error) const {
+    const std::uint64_t map_id = selection_.map_ids[next_.map_index - selection_.from.map_index];
+    error.map_id = MapId{map_id};
+    if (error.code == Code::kNotFound || error.code == Code::kDataLoss)
+      error.scope = Scope::kOutput;
+    return fail_in(std::format("map {} of shuffle {}", map_id, selection_.shuffle.value()),
+                   std::move(error));
+  }
+
+  const Shuffle& shuffle_;
+  MappingCache& mappings_;
+  const Selection& selection_;
+  MutableBytes into_;
+  Cursor next_;
+  std::size_t size_ = 0;
+  bool full_ = false;
+  std::vector<PieceRow> rows_;
+  boost::unordered_flat_map<const Segment*, std::shared_ptr<const Mapping>> mapped_;
+};
+
+}  // namespace
+
+Result<BatchLayout> gather(const Shuffle& shuffle, MappingCache& mappings,
+                           const Selection& selection, MutableBytes into) {
+  SHUFFLED_CHECK(into.size() >= kMinBatchBytes && into.size() <= kMaxBatchBytes);
+  return Gatherer(shuffle, mappings, selection, into).run();
+}
+
+}  // namespace shuffled

@@ -1,0 +1,88 @@
+#include "daemon/store/output_reader.h"
+
+#include <algorithm>
+
+#include "daemon/store/guarded_copy.h"
+
+namespace shuffled {
+namespace {
+
+// Exact when every block is one piece, and close when blocks are spread evenly.
+std::uint64_t likely_position(const format::CommitRecord& record, std::uint32_t partition) {
+  const double pieces_per_block = static_cast<double>(record.piece_count) / record.partition_count;
+  return std::min(static_cast<std::uint64_t>(partition * pieces_per_block), record.piece_count);
+}
+
+Bytes entry_bytes(const format::CommitRecord& record, Bytes mapped, std::uint64_t position) {
+  return mapped.subspan(record.index_offset + position * sizeof(format::IndexEntry),
+                        sizeof(format::IndexEntry));
+}
+
+}  // namespace
+
+OutputReader::OutputReader(const StoredOutput& output, Bytes mapped)
+    : output_(output),
+      mapped_(mapped),
+      seed_(format::seed_of(output.segment->id, output.record.map_id)) {}
+
+void OutputReader::prefetch(const StoredOutput& output, Bytes mapped, std::uint32_t partition) {
+  // A prefetch never faults, so it needs no guard.
+  const std::uint64_t position = likely_position(output.record, partition);
+  if (position < output.record.piece_count)
+    __builtin_prefetch(entry_bytes(output.record, mapped, position).data());
+}
+
+bool OutputReader::seek(std::uint32_t partition, std::uint64_t offset) {
+  const std::pair wanted(partition, offset);
+  // The answer is in [low, high]. Probes gallop away from the guess until they have passed the
+  // answer, and then bisect.
+  std::uint64_t low = 0;
+  std::uint64_t high = output_.record.piece_count;
+  std::uint64_t probe = likely_position(output_.record, partition);
+  for (std::uint64_t stride = 1; low < high; stride *= 2) {
+    if (!load(std::clamp(probe, low, high - 1))) return false;
+    const std::pair found(piece_.partition, piece_.block_offset);
+    if (found == wanted) return true;
+    if (found < wanted) {
+      low = position_ + 1;
+      probe = low + std::min(stride - 1, (high - low) / 2);
+    } else {
+      high = position_;
+      probe = high - std::min(stride, (high - low + 1) / 2);
+    }
+  }
+  return load(low);
+}
+
+bool OutputReader::copy_piece(std::byte* to) {
+  faulted_ = !guarded_copy(to, mapped_.subspan(piece_.file_offset, piece_.length));
+  return !faulted_;
+}
+
+bool OutputReader::load(std::uint64_t position) {
+  const format::CommitRecord& record = output_.record;
+  position_ = position;
+  if (position == record.piece_count) {
+    piece_ = {.partition = record.partition_count};
+    return true;
+  }
+  faulted_ = !guarded_copy(&piece_, entry_bytes(record, mapped_, position));
+  return !faulted_ && format::is_intact(piece_, seed_ + static_cast<std::uint32_t>(position)) &&
+         piece_.length > 0 && piece_.length <= kMaxPieceBytes &&
+         piece_.file_offset <= record.index_offset - piece_.length;
+}
+
+Failure OutputReader::failure() const {
+  const std::filesystem::path& path = output_.segment->path;
+  const std::uint64_t end = format::end_of(output_.record);
+  std::error_code unknown;
+  const std::uint64_t size = std::filesystem::file_size(path, unknown);
+  if (!unknown && size < end) {
+    return fail(Code::kDataLoss, "{} was truncated to {} bytes, and this output ends at {}",
+                path.string(), size, end);
+  }
+  if (faulted_) return fail(Code::kDataLoss, "{} could not be read from its disk", path.string());
+  return fail(Code::kDataLoss, "its index in {} fails its checksum", path.string());
+}
+
+}  // namespace shuffled

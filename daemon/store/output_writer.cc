@@ -1,0 +1,197 @@
+#include "daemon/store/output_writer.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "daemon/base/log.h"
+
+namespace shuffled {
+namespace {
+
+Status check_shape(const Pieces& pieces, std::uint32_t partition_count) {
+  const std::size_t count = pieces.partitions.size();
+  if (pieces.lengths.size() != count ||
+      (!pieces.checksums.empty() && pieces.checksums.size() != count)) {
+    return fail(Code::kInvalidArgument,
+                "an append lists {} partitions, {} lengths and {} checksums", count,
+                pieces.lengths.size(), pieces.checksums.size());
+  }
+  const auto total =
+      std::accumulate(pieces.lengths.begin(), pieces.lengths.end(), std::uint64_t{0});
+  if (total != pieces.data.size()) {
+    return fail(Code::kInvalidArgument, "an append's lengths add up to {} bytes, but it has {}",
+                total, pieces.data.size());
+  }
+  for (const std::uint32_t partition : pieces.partitions) {
+    if (partition >= partition_count) {
+      return fail(Code::kOutOfRange, "partition {} is out of range: the output has {} partitions",
+                  partition, partition_count);
+    }
+  }
+  return {};
+}
+
+Committed outcome_for(const format::CommitToken& token, const format::CommitRecord& winner) {
+  return {winner.token == token, winner.partition_count, winner.size};
+}
+
+}  // namespace
+
+OutputWriter::OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
+                           std::vector<const DataDirectory*> directories, MemoryBudget& budget)
+    : name_(name),
+      app_(std::move(app)),
+      shuffle_(std::move(shuffle)),
+      directories_(std::move(directories)),
+      budget_(budget) {}
+
+OutputWriter::~OutputWriter() { return_segment(); }
+
+Status OutputWriter::append(const Pieces& pieces) {
+  SHUFFLED_TRY(check_shape(pieces, name_.partition_count));
+  SHUFFLED_TRY(take_segment());
+  const std::uint64_t start = segment_->committed_end + size_;
+  Bytes rest = pieces.data;
+  for (std::size_t i = 0; i < pieces.partitions.size(); ++i) {
+    const std::uint32_t* checksum = pieces.checksums.empty() ? nullptr : &pieces.checksums[i];
+    SHUFFLED_TRY(index_piece(pieces.partitions[i], rest.first(pieces.lengths[i]), checksum));
+    rest = rest.subspan(pieces.lengths[i]);
+  }
+  return write(pieces.data, start);
+}
+
+Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::uint64_t size) {
+  if (shuffle_->is_removed()) return shuffle_removed();
+  if (const StoredOutput winner = shuffle_->find(name_.map); winner.segment != nullptr) {
+    return outcome_for(token, winner.record);
+  }
+  if (size != size_) {
+    return fail(Code::kAborted,
+                "the commit of map {} is for {} bytes, but {} arrived; publish it again",
+                name_.map.value(), size, size_);
+  }
+  auto memory = budget_.reserve(kOutputCost, "another output");
+  SHUFFLED_TRY(memory);
+  SHUFFLED_TRY(take_segment());
+  const auto record = write_index(token);
+  SHUFFLED_TRY(record);
+  const std::uint32_t slots_before = segment_->used_slots;
+  const auto winner = shuffle_->commit(*segment_, file_, *record, std::move(*memory));
+  SHUFFLED_TRY(winner);
+  has_uncommitted_bytes_ = segment_->used_slots == slots_before;
+  return outcome_for(token, *winner);
+}
+
+Status OutputWriter::take_segment() {
+  if (shuffle_->is_removed()) return shuffle_removed();
+  if (segment_) return {};
+  Status outcome;
+  for (const DataDirectory* directory : directories_) {
+    outcome = take_segment_in(*directory);
+    if (outcome || outcome.error().code == Code::kAborted) break;
+    log::warning("{}", outcome.error().message);
+    // The client did not ask for this path, so "not found" or "denied" would mislead it.
+    if (outcome.error().code != Code::kResourceExhausted) outcome.error().code = Code::kInternal;
+  }
+  return outcome;
+}
+
+Status OutputWriter::take_segment_in(const DataDirectory& directory) {
+  while (auto idle = shuffle_->take_idle_segment(directory)) {
+    if (auto file = reopen_segment(*idle)) {
+      segment_ = std::move(idle);
+      file_ = std::move(*file);
+      return {};
+    }
+  }
+  auto memory = budget_.reserve(kEntryCost, "another segment");
+  SHUFFLED_TRY(memory);
+  auto created = create_segment(directory, app_.label_for(name_.shuffle));
+  SHUFFLED_TRY(created);
+  segment_ = std::move(created->segment);
+  file_ = std::move(created->file);
+  if (!shuffle_->add_segment(segment_, std::move(*memory))) return shuffle_removed();
+  return {};
+}
+
+void OutputWriter::return_segment() {
+  if (!segment_) return;
+  if (segment_->used_slots == 0) {
+    if (const Status unlinked = unlink_segment(*segment_); !unlinked)
+      log::warning("{}", unlinked.error().message);
+    shuffle_->drop_segment(*segment_);
+  } else if (!has_uncommitted_bytes_ ||
+             ::ftruncate(file_.get(), static_cast<off_t>(segment_->committed_end)) == 0) {
+    shuffle_->put_idle_segment(std::move(segment_));
+  }
+}
+
+// The client's checksum is verified here, so that a faulty client cannot commit an output that no
+// reader would accept.
+Status OutputWriter::index_piece(std::uint32_t partition, Bytes bytes,
+                                 const std::uint32_t* checksum) {
+  std::uint32_t whole = 0;
+  for (std::size_t done = 0; done < bytes.size(); done += kMaxPieceBytes) {
+    if (index_.size() == index_.capacity()) {
+      const std::size_t capacity = std::max<std::size_t>(256, index_.size() + index_.size() / 2);
+      auto memory = budget_.reserve(capacity * sizeof(format::IndexEntry), "this output's index");
+      SHUFFLED_TRY(memory);
+      index_.reserve(capacity);
+      index_memory_ = std::move(*memory);
+    }
+    const Bytes part = bytes.subspan(done, std::min(kMaxPieceBytes, bytes.size() - done));
+    index_.push_back({.file_offset = segment_->committed_end + size_,
+                      .partition = partition,
+                      .length = static_cast<std::uint32_t>(part.size()),
+                      .data_checksum = checksum_of(part)});
+    size_ += part.size();
+    if (checksum != nullptr)
+      whole = done == 0 ? index_.back().data_checksum : checksum_of(part, whole);
+  }
+  if (checksum == nullptr || *checksum == whole) return {};
+  return fail(Code::kInvalidArgument,
+              "a piece of partition {} has checksum {:08x}, but {:08x} was sent with it", partition,
+              whole, *checksum);
+}
+
+Status OutputWriter::write(Bytes bytes, std::uint64_t offset) {
+  has_uncommitted_bytes_ = true;
+  const Status written = write_at(file_, bytes, offset);
+  if (!written) return fail_in(segment_->path.string(), written.error());
+  return {};
+}
+
+Result<format::CommitRecord> OutputWriter::write_index(const format::CommitToken& token) {
+  // Most writers send their partitions in order.
+  if (!std::ranges::is_sorted(index_, {}, &format::IndexEntry::partition)) {
+    std::ranges::sort(index_, {}, [](const format::IndexEntry& entry) {
+      return std::pair(entry.partition, entry.file_offset);
+    });
+  }
+  std::uint32_t seed = format::seed_of(segment_->id, name_.map.value());
+  const format::IndexEntry* previous = nullptr;
+  for (format::IndexEntry& entry : index_) {
+    const bool continues = previous != nullptr && previous->partition == entry.partition;
+    entry.block_offset = continues ? previous->block_offset + previous->length : 0;
+    entry.own_checksum = format::record_checksum(entry, seed++);
+    previous = &entry;
+  }
+  // Aligned, so that no entry straddles two cache lines.
+  constexpr std::uint64_t kAlignment = sizeof(format::IndexEntry);
+  const std::uint64_t offset =
+      (segment_->committed_end + size_ + kAlignment - 1) / kAlignment * kAlignment;
+  SHUFFLED_TRY(write(std::as_bytes(std::span(index_)), offset));
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return format::CommitRecord{
+      .map_id = name_.map.value(),
+      .token = token,
+      .index_offset = offset,
+      .piece_count = index_.size(),
+      .size = size_,
+      .unix_nanoseconds = static_cast<std::uint64_t>(now / std::chrono::nanoseconds(1)),
+      .partition_count = name_.partition_count};
+}
+
+}  // namespace shuffled

@@ -1,0 +1,130 @@
+#include "daemon/store/registry.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "common/text.h"
+#include "daemon/base/log.h"
+
+namespace shuffled {
+
+using std::chrono::seconds;
+
+Registry::Pin::~Pin() {
+  if (app_ == nullptr) return;
+  const std::scoped_lock lock(registry_->mutex_);
+  app_->last_used = Time::clock::now();
+  // With no publish open, an empty shuffle is all that is left of an abandoned one.
+  if (--app_->pins > 0) return;
+  std::erase_if(app_->shuffles,
+                [](const auto& entry) { return entry.second->usage().outputs == 0; });
+  if (app_->shuffles.empty()) registry_->apps_.erase(registry_->apps_.find(app_->key));
+}
+
+seconds Registry::Pin::idle_timeout() const {
+  const std::scoped_lock lock(registry_->mutex_);
+  return registry_->timeout_of(*app_);
+}
+
+SegmentLabel Registry::Pin::label_for(ShuffleId shuffle) const {
+  const std::scoped_lock lock(registry_->mutex_);
+  return {app_->key, shuffle, app_->chosen_timeout};
+}
+
+Result<std::shared_ptr<Shuffle>> Registry::Pin::open_shuffle(ShuffleId shuffle) const {
+  const std::scoped_lock lock(registry_->mutex_);
+  if (const auto found = app_->shuffles.find(shuffle); found != app_->shuffles.end())
+    return found->second;
+  auto memory = registry_->budget_.reserve(kEntryCost, "another shuffle");
+  SHUFFLED_TRY(memory);
+  return app_->shuffles[shuffle] = std::make_shared<Shuffle>(std::move(*memory));
+}
+
+Result<Registry::Pin> Registry::pin(const AppKey& key, seconds idle_timeout) {
+  const std::scoped_lock lock(mutex_);
+  auto found = apps_.find(key);
+  if (found == apps_.end()) {
+    auto memory = budget_.reserve(kEntryCost, "another app");
+    SHUFFLED_TRY(memory);
+    found = apps_.try_emplace(key, key, std::move(*memory)).first;
+  }
+  App& app = found->second;
+  ++app.pins;
+  if (idle_timeout > seconds(0)) app.chosen_timeout = idle_timeout;
+  return Pin(*this, app);
+}
+
+std::shared_ptr<Shuffle> Registry::restore(const SegmentLabel& label) {
+  const std::scoped_lock lock(mutex_);
+  App& app = apps_.try_emplace(label.app, label.app, budget_.charge(kEntryCost)).first->second;
+  app.chosen_timeout = std::max(app.chosen_timeout, label.idle_timeout);
+  std::shared_ptr<Shuffle>& shuffle = app.shuffles[label.shuffle];
+  if (!shuffle) shuffle = std::make_shared<Shuffle>(budget_.charge(kEntryCost));
+  return shuffle;
+}
+
+std::shared_ptr<const Shuffle> Registry::find(const AppKey& key, ShuffleId shuffle) {
+  const std::scoped_lock lock(mutex_);
+  const auto app = apps_.find(key);
+  if (app == apps_.end()) return nullptr;
+  app->second.last_used = Time::clock::now();
+  const auto found = app->second.shuffles.find(shuffle);
+  return found == app->second.shuffles.end() ? nullptr : found->second;
+}
+
+void Registry::renew(const AppKey& key) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto app = apps_.find(key); app != apps_.end())
+    app->second.last_used = Time::clock::now();
+}
+
+Registry::Shuffles Registry::take(const AppKey& key, std::optional<ShuffleId> shuffle) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = apps_.find(key);
+  if (found == apps_.end()) return {};
+  App& app = found->second;
+  Shuffles taken;
+  std::erase_if(app.shuffles, [&](const auto& entry) {
+    const bool wanted = !shuffle || entry.first == *shuffle;
+    if (wanted) taken.push_back(entry.second);
+    return wanted;
+  });
+  if (app.pins == 0 && app.shuffles.empty()) apps_.erase(found);
+  return taken;
+}
+
+Registry::Shuffles Registry::take_expired(Time now) {
+  const std::scoped_lock lock(mutex_);
+  Shuffles taken;
+  std::erase_if(apps_, [&](const auto& entry) {
+    const App& app = entry.second;
+    const seconds timeout = timeout_of(app);
+    if (app.pins > 0 || timeout == seconds(0) || now - app.last_used < timeout) return false;
+    log::info("app '{}' expired after {} idle", app.key.name, format_duration(timeout));
+    std::ranges::copy(std::views::values(app.shuffles), std::back_inserter(taken));
+    return true;
+  });
+  return taken;
+}
+
+std::vector<AppSnapshot> Registry::snapshot() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<AppSnapshot> snapshots;
+  for (const auto& [key, app] : apps_) {
+    const auto idle =
+        app.pins > 0 ? seconds(0) : std::chrono::floor<seconds>(Time::clock::now() - app.last_used);
+    AppSnapshot& snapshot = snapshots.emplace_back(key, app.pins, idle, timeout_of(app));
+    for (const auto& [id, shuffle] : app.shuffles) {
+      if (shuffle->usage().outputs > 0) snapshot.shuffles.emplace(id, shuffle);
+    }
+  }
+  return snapshots;
+}
+
+seconds Registry::timeout_of(const App& app) const {
+  if (app.chosen_timeout == seconds(0)) return timeouts_.standard;
+  return timeouts_.longest == seconds(0) ? app.chosen_timeout
+                                         : std::min(app.chosen_timeout, timeouts_.longest);
+}
+
+}  // namespace shuffled

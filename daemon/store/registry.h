@@ -1,0 +1,99 @@
+// The apps on this node and their shuffles, in memory.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "daemon/base/memory_budget.h"
+#include "daemon/store/app_key.h"
+#include "daemon/store/shuffle.h"
+
+namespace shuffled {
+
+// 0 means never.
+struct IdleTimeouts {
+  std::chrono::seconds standard = std::chrono::minutes(30);
+  std::chrono::seconds longest = std::chrono::days(7);
+};
+
+struct AppSnapshot {
+  AppKey key;
+  std::size_t pins = 0;
+  std::chrono::seconds idle{};
+  std::chrono::seconds idle_timeout{};
+  // Only those with a committed output.
+  std::map<ShuffleId, std::shared_ptr<const Shuffle>> shuffles;
+};
+
+// Safe to use from any thread, and never touches the disk.
+class Registry {
+  struct App;
+
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+  using Shuffles = std::vector<std::shared_ptr<Shuffle>>;
+
+  // Keeps an app from expiring.
+  class Pin {
+   public:
+    Pin(Pin&& other) noexcept
+        : registry_(other.registry_), app_(std::exchange(other.app_, nullptr)) {}
+    Pin& operator=(Pin&&) = delete;
+    ~Pin();
+
+    std::chrono::seconds idle_timeout() const;
+    SegmentLabel label_for(ShuffleId shuffle) const;
+    // Creates the shuffle if it is new.
+    Result<std::shared_ptr<Shuffle>> open_shuffle(ShuffleId shuffle) const;
+
+   private:
+    friend class Registry;
+    Pin(Registry& registry, App& app) : registry_(&registry), app_(&app) {}
+
+    Registry* registry_;
+    App* app_;
+  };
+
+  Registry(IdleTimeouts timeouts, MemoryBudget& budget) : timeouts_(timeouts), budget_(budget) {}
+
+  // Creates the app if it is new. A timeout above 0 becomes the app's own.
+  Result<Pin> pin(const AppKey& key, std::chrono::seconds idle_timeout = {});
+
+  // As pin() and open_shuffle(), but what is on disk is never refused for lack of memory.
+  std::shared_ptr<Shuffle> restore(const SegmentLabel& label);
+
+  // These two restart the app's idle clock. Null if there is no such shuffle.
+  std::shared_ptr<const Shuffle> find(const AppKey& key, ShuffleId shuffle);
+  void renew(const AppKey& key);
+
+  // These take shuffles out of the registry, and leave their files to the caller.
+  Shuffles take(const AppKey& key, std::optional<ShuffleId> shuffle);
+  Shuffles take_expired(Time now);
+
+  std::vector<AppSnapshot> snapshot() const;
+
+ private:
+  struct App {
+    AppKey key;
+    Reservation memory;
+    std::size_t pins = 0;
+    Time last_used = Time::clock::now();
+    std::chrono::seconds chosen_timeout{};
+    std::map<ShuffleId, std::shared_ptr<Shuffle>> shuffles;
+  };
+
+  std::chrono::seconds timeout_of(const App& app) const;
+
+  const IdleTimeouts timeouts_;
+  MemoryBudget& budget_;
+  // Guards apps_ and all that is in an App.
+  mutable std::mutex mutex_;
+  std::map<AppKey, App> apps_;
+};
+
+}  // namespace shuffled

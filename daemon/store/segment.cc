@@ -1,0 +1,131 @@
+#include "daemon/store/segment.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace shuffled {
+namespace {
+
+format::SegmentHeader header_for(const SegmentLabel& label, std::uint64_t segment_id) {
+  format::SegmentHeader header{
+      .magic = format::kMagic,
+      .version = format::kVersion,
+      .shuffle_id = label.shuffle.value(),
+      .segment_id = segment_id,
+      .idle_timeout_seconds = static_cast<std::uint32_t>(label.idle_timeout.count()),
+      .name_length = static_cast<std::uint8_t>(label.app.name.size()),
+  };
+  label.app.name.copy(header.name.data(), header.name.size());
+  if (const auto* uid = std::get_if<Uid>(&label.app.owner)) {
+    header.owner_uid = *uid;
+  } else {
+    header.owned_by_secret = 1;
+    header.owner_digest = std::get<SecretDigest>(label.app.owner);
+  }
+  header.own_checksum = format::record_checksum(header, format::kHeaderSeed);
+  return header;
+}
+
+SegmentLabel label_in(const format::SegmentHeader& header) {
+  const Owner owner =
+      header.owned_by_secret != 0 ? Owner(header.owner_digest) : Owner(header.owner_uid);
+  return {{std::string(header.name.data(), header.name_length), owner},
+          ShuffleId{header.shuffle_id},
+          std::chrono::seconds(header.idle_timeout_seconds)};
+}
+
+bool is_unused(const format::CommitRecord& record) {
+  return std::ranges::all_of(format::bytes_of_record(record),
+                             [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+// Keeps the arithmetic on a record's offsets from overflowing, whatever wrote the file.
+bool is_plausible(const format::CommitRecord& record) {
+  constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 45;
+  return record.partition_count > 0 && record.index_offset >= format::kDataStart &&
+         record.index_offset < kLargestFile && record.piece_count <= record.size &&
+         record.size <= record.index_offset;
+}
+
+}  // namespace
+
+Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentLabel& label) {
+  const auto id = random_value<std::uint64_t>();
+  const auto name = std::format("{}-{}-{:016x}.seg", label.app.id(), label.shuffle.value(), id);
+  auto segment = std::make_shared<Segment>(id, &directory, directory.segments() / name);
+  auto file = open_file(segment->path, O_WRONLY | O_CREAT | O_EXCL);
+  SHUFFLED_TRY(file);
+  Status written = write_at(*file, format::bytes_of_record(header_for(label, id)), 0);
+  if (written && ::ftruncate(file->get(), format::kDataStart) != 0)
+    written = fail_errno(errno, "cannot extend");
+  if (!written) {
+    ::unlink(segment->path.c_str());
+    return fail_in(segment->path.string(), written.error());
+  }
+  return NewSegment{std::move(segment), std::move(*file)};
+}
+
+Result<Descriptor> reopen_segment(const Segment& segment) {
+  auto file = open_file(segment.path, O_WRONLY);
+  SHUFFLED_TRY(file);
+  struct stat status{};
+  if (::fstat(file->get(), &status) != 0 ||
+      std::cmp_not_equal(status.st_size, segment.committed_end)) {
+    return fail(Code::kDataLoss, "{} no longer has the size that it was given",
+                segment.path.string());
+  }
+  return file;
+}
+
+Status write_commit(Segment& segment, const Descriptor& file, format::CommitRecord record) {
+  record.own_checksum =
+      format::record_checksum(record, format::seed_of(segment.id, segment.used_slots));
+  const std::uint64_t offset =
+      offsetof(format::Preamble, commits) + segment.used_slots * sizeof record;
+  SHUFFLED_TRY(write_at(file, format::bytes_of_record(record), offset));
+  ++segment.used_slots;
+  segment.committed_end = format::end_of(record);
+  return {};
+}
+
+Status unlink_segment(Segment& segment) {
+  segment.removed = true;
+  if (::unlink(segment.path.c_str()) == 0 || errno == ENOENT) return {};
+  const int number = errno;
+  return fail_errno(number, std::format("cannot remove {}", segment.path.string()));
+}
+
+Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory& directory,
+                                                     const std::filesystem::path& path) {
+  const auto file = open_file(path, O_RDONLY);
+  SHUFFLED_TRY(file);
+  const auto preamble = std::make_unique<format::Preamble>();
+  const auto read = read_full(file->get(), std::as_writable_bytes(std::span(preamble.get(), 1)));
+  if (!read) return fail_in(path.string(), read.error());
+  const format::SegmentHeader& header = preamble->header;
+  if (header.magic != format::kMagic || !format::is_intact(header, format::kHeaderSeed))
+    return std::nullopt;
+  if (header.version > format::kVersion) return newer_format(path, header.version);
+
+  RecoveredSegment found{std::make_shared<Segment>(header.segment_id, &directory, path),
+                         label_in(header)};
+  for (std::uint32_t slot = 0; slot < format::kCommitSlots; ++slot) {
+    const format::CommitRecord& record = preamble->commits[slot];
+    if (is_unused(record)) continue;
+    if (!format::is_intact(record, format::seed_of(header.segment_id, slot)) ||
+        !is_plausible(record)) {
+      ++found.damaged_commits;
+      continue;
+    }
+    found.commits.push_back(record);
+    found.segment->used_slots = slot + 1;
+    found.segment->committed_end = std::max(found.segment->committed_end, format::end_of(record));
+  }
+  return found;
+}
+
+}  // namespace shuffled

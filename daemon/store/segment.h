@@ -1,0 +1,67 @@
+// A segment is one file of outputs of one shuffle. One writer at a time appends to it, so each
+// output is contiguous, and dropping an unfinished one is a truncation.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/posix.h"
+#include "daemon/store/data_directories.h"
+#include "daemon/store/format.h"
+
+namespace shuffled {
+
+// Whose outputs a segment holds.
+struct SegmentLabel {
+  AppKey app;
+  ShuffleId shuffle;
+  // The app's own choice, or 0.
+  std::chrono::seconds idle_timeout{};
+};
+
+struct Segment {
+  std::uint64_t id = 0;
+  const DataDirectory* directory = nullptr;
+  std::filesystem::path path;
+  std::atomic<bool> removed = false;
+
+  // These belong to the writer that holds the segment.
+  std::uint64_t committed_end = format::kDataStart;
+  std::uint32_t used_slots = 0;
+
+  bool has_room() const { return used_slots < format::kCommitSlots && committed_end < kGiB; }
+};
+
+struct NewSegment {
+  std::shared_ptr<Segment> segment;
+  Descriptor file;
+};
+
+Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentLabel& label);
+
+// Fails if the file is not as the last writer left it.
+Result<Descriptor> reopen_segment(const Segment& segment);
+
+// Writes the record to the next slot, which makes it durable against a crash of the daemon.
+Status write_commit(Segment& segment, const Descriptor& file, format::CommitRecord record);
+
+Status unlink_segment(Segment& segment);
+
+struct RecoveredSegment {
+  std::shared_ptr<Segment> segment;
+  SegmentLabel label;
+  std::vector<format::CommitRecord> commits;
+  std::size_t damaged_commits = 0;
+};
+
+// Reads the header and the commit records, and changes nothing. There is no result if the header
+// is damaged, and kFailedPrecondition if it is from a later release.
+Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory& directory,
+                                                     const std::filesystem::path& path);
+
+}  // namespace shuffled

@@ -1,0 +1,109 @@
+#include "daemon/store/shuffle.h"
+
+#include <algorithm>
+
+namespace shuffled {
+
+void Shuffle::find(std::span<const std::uint64_t> map_ids, std::span<StoredOutput> found) const {
+  const std::shared_lock lock(mutex_);
+  std::ranges::transform(map_ids, found.begin(), [this](std::uint64_t map_id) {
+    const auto entry = outputs_.find(map_id);
+    return entry == outputs_.end() ? StoredOutput() : entry->second;
+  });
+}
+
+StoredOutput Shuffle::find(MapId map) const {
+  const std::uint64_t map_id = map.value();
+  StoredOutput found;
+  find({&map_id, 1}, {&found, 1});
+  return found;
+}
+
+bool Shuffle::add_segment(std::shared_ptr<Segment> segment, Reservation memory) {
+  const std::unique_lock lock(mutex_);
+  if (removed_) return false;
+  const Segment* key = segment.get();
+  segments_.try_emplace(key, std::move(segment), std::move(memory));
+  return true;
+}
+
+void Shuffle::drop_segment(const Segment& segment) {
+  const std::unique_lock lock(mutex_);
+  segments_.erase(&segment);
+}
+
+std::shared_ptr<Segment> Shuffle::take_idle_segment(const DataDirectory& directory) {
+  const std::unique_lock lock(mutex_);
+  const auto found = std::ranges::find(idle_segments_, &directory, &Segment::directory);
+  if (found == idle_segments_.end()) return nullptr;
+  std::shared_ptr<Segment> segment = std::move(*found);
+  idle_segments_.erase(found);
+  return segment;
+}
+
+void Shuffle::put_idle_segment(std::shared_ptr<Segment> segment) {
+  const std::unique_lock lock(mutex_);
+  if (segment->has_room()) idle_segments_.push_back(std::move(segment));
+}
+
+Result<format::CommitRecord> Shuffle::commit(Segment& segment, const Descriptor& file,
+                                             const format::CommitRecord& record,
+                                             Reservation memory) {
+  const std::scoped_lock lock(commit_mutex_);
+  if (removed_) return shuffle_removed();
+  const StoredOutput winner = find(MapId{record.map_id});
+  if (winner.segment != nullptr) return winner.record;
+  const Status written = write_commit(segment, file, record);
+  if (!written) return fail_in(segment.path.string(), written.error());
+  register_output(segment, record, std::move(memory));
+  return record;
+}
+
+void Shuffle::register_output(const Segment& segment, const format::CommitRecord& record,
+                              Reservation memory) {
+  const std::unique_lock lock(mutex_);
+  StoredOutput& output = outputs_[record.map_id];
+  if (output.segment == nullptr) {
+    memory_.absorb(std::move(memory));
+  } else if (output.record.unix_nanoseconds < record.unix_nanoseconds) {
+    bytes_[output.segment->directory] -= output.record.size;
+  } else {
+    return;
+  }
+  output = {&segment, record};
+  bytes_[segment.directory] += record.size;
+}
+
+Status Shuffle::remove(MappingCache& mappings) {
+  std::vector<std::shared_ptr<Segment>> segments;
+  {
+    const std::unique_lock lock(mutex_);
+    removed_ = true;
+    for (const auto& [key, owned] : segments_) segments.push_back(owned.segment);
+  }
+  Status outcome;
+  for (const auto& segment : segments) {
+    if (Status unlinked = unlink_segment(*segment); !unlinked) outcome = std::move(unlinked);
+    mappings.forget(*segment);
+  }
+  return outcome;
+}
+
+Usage Shuffle::usage() const {
+  const std::shared_lock lock(mutex_);
+  Usage usage{.outputs = outputs_.size()};
+  for (const auto& [directory, bytes] : bytes_) usage.bytes += bytes;
+  return usage;
+}
+
+std::uint64_t Shuffle::bytes_in(const DataDirectory& directory) const {
+  const std::shared_lock lock(mutex_);
+  const auto found = bytes_.find(&directory);
+  return found == bytes_.end() ? 0 : found->second;
+}
+
+Failure shuffle_removed() {
+  return fail(Code::kAborted, "the shuffle was removed while this output was being published");
+}
+
+}  // namespace shuffled

@@ -1,0 +1,96 @@
+// What one daemon holds of one shuffle: its segments, and where each committed output is.
+#pragma once
+
+#include <atomic>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <span>
+#include <vector>
+
+#include "daemon/base/memory_budget.h"
+#include "daemon/store/mapping_cache.h"
+#include "daemon/store/segment.h"
+
+namespace shuffled {
+
+struct StoredOutput {
+  // Lives as long as the shuffle. Null in the result of a failed look-up.
+  const Segment* segment = nullptr;
+  format::CommitRecord record{};
+};
+
+// An output's place in the hash table, which may be under half full.
+inline constexpr std::size_t kOutputCost = 192;
+// An app, a shuffle or a segment, with its name or path.
+inline constexpr std::size_t kEntryCost = kKiB;
+
+struct Usage {
+  std::uint64_t outputs = 0;
+  std::uint64_t bytes = 0;
+
+  Usage& operator+=(const Usage& other) {
+    outputs += other.outputs;
+    bytes += other.bytes;
+    return *this;
+  }
+};
+
+// Safe to use from any thread. Only commit() and remove() touch the disk.
+class Shuffle {
+ public:
+  explicit Shuffle(Reservation memory) : memory_(std::move(memory)) {}
+
+  void find(std::span<const std::uint64_t> map_ids, std::span<StoredOutput> found) const;
+  StoredOutput find(MapId map) const;
+
+  // False if the shuffle was removed meanwhile; the file is then the caller's to unlink.
+  [[nodiscard]] bool add_segment(std::shared_ptr<Segment> segment, Reservation memory);
+  // For a segment that never got a commit.
+  void drop_segment(const Segment& segment);
+  // A writer takes a segment for itself, and puts it back when its output has ended.
+  std::shared_ptr<Segment> take_idle_segment(const DataDirectory& directory);
+  void put_idle_segment(std::shared_ptr<Segment> segment);
+
+  // Commits `record` unless its map id is taken. Returns whichever record holds the map id.
+  Result<format::CommitRecord> commit(Segment& segment, const Descriptor& file,
+                                      const format::CommitRecord& record, Reservation memory);
+
+  // Registers a record that is on disk. Of two for one map id, the later counts: the earlier is
+  // left over from a removal that a crash cut short.
+  void register_output(const Segment& segment, const format::CommitRecord& record,
+                       Reservation memory);
+
+  // Unlinks every segment. Readers that have one mapped still get the committed bytes.
+  Status remove(MappingCache& mappings);
+  bool is_removed() const { return removed_; }
+
+  Usage usage() const;
+  std::uint64_t bytes_in(const DataDirectory& directory) const;
+
+ private:
+  struct OwnedSegment {
+    std::shared_ptr<Segment> segment;
+    Reservation memory;
+  };
+
+  // Held from choosing the winner of a map id until its record is written and registered.
+  std::mutex commit_mutex_;
+  std::atomic<bool> removed_ = false;
+
+  // Guards all below, and is never held across a system call.
+  mutable std::shared_mutex mutex_;
+  boost::unordered_flat_map<std::uint64_t, StoredOutput> outputs_;
+  std::map<const Segment*, OwnedSegment> segments_;
+  std::vector<std::shared_ptr<Segment>> idle_segments_;
+  std::map<const DataDirectory*, std::uint64_t> bytes_;
+  Reservation memory_;
+};
+
+Failure shuffle_removed();
+
+}  // namespace shuffled

@@ -1,0 +1,147 @@
+#include "daemon/store/store.h"
+
+#include "daemon/base/log.h"
+#include "daemon/store/gather.h"
+#include "daemon/store/guarded_copy.h"
+
+namespace shuffled {
+
+namespace fs = std::filesystem;
+
+Result<std::unique_ptr<Store>> Store::open(const StoreOptions& options, MemoryBudget& budget) {
+  SHUFFLED_CHECK(!options.directories.empty());
+  install_copy_guard();
+  auto directories = DataDirectories::open(options.directories, options.boot_id);
+  SHUFFLED_TRY(directories);
+  auto store = std::make_unique<Store>(std::move(*directories), options, budget);
+  SHUFFLED_TRY(store->recover());
+  SHUFFLED_TRY(store->directories_.mark_running());
+  return store;
+}
+
+Store::Store(DataDirectories directories, const StoreOptions& options, MemoryBudget& budget)
+    : directories_(std::move(directories)),
+      budget_(budget),
+      mappings_(options.max_mappings),
+      registry_(options.idle_timeouts, budget) {}
+
+Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app,
+                                                          const OutputName& name) {
+  if (name.partition_count == 0)
+    return fail(Code::kInvalidArgument, "an output needs a partition count of at least 1");
+  auto pin = registry_.pin(app);
+  SHUFFLED_TRY(pin);
+  auto shuffle = pin->open_shuffle(name.shuffle);
+  SHUFFLED_TRY(shuffle);
+  const std::vector<DataDirectory>& all = directories_.all();
+  const std::size_t first = next_directory_++;
+  std::vector<const DataDirectory*> in_turn(all.size());
+  for (std::size_t i = 0; i < all.size(); ++i) in_turn[i] = &all[(first + i) % all.size()];
+  return std::make_unique<OutputWriter>(name, std::move(*pin), std::move(*shuffle),
+                                        std::move(in_turn), budget_);
+}
+
+Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into) {
+  SHUFFLED_CHECK(!selection.map_ids.empty());
+  Result<BatchLayout> batch;
+  if (const auto shuffle = registry_.find(selection.app, selection.shuffle)) {
+    batch = shuffled::gather(*shuffle, mappings_, selection, into);
+  } else {
+    batch = fail(Code::kNotFound,
+                 "map {} of shuffle {}: app '{}' has no such shuffle there; it was never "
+                 "published, was removed or expired, or has another owner or secret",
+                 selection.map_ids.front(), selection.shuffle.value(), selection.app.name);
+    batch.error().scope = Scope::kLocation;
+    batch.error().map_id = MapId{selection.map_ids.front()};
+  }
+  const bool lost_since =
+      selection.generation != 0 && selection.generation != directories_.generation();
+  if (!batch && batch.error().code == Code::kNotFound && lost_since) {
+    Error& error = batch.error();
+    error.code = Code::kDataLoss;
+    error.scope = Scope::kLocation;
+    error.message =
+        std::format("map {} of shuffle {} was lost: the daemon went from generation {} to {}",
+                    error.map_id.value_or(MapId()).value(), selection.shuffle.value(),
+                    selection.generation, directories_.generation());
+  }
+  return batch;
+}
+
+Result<Usage> Store::remove(const AppKey& app, std::optional<ShuffleId> shuffle) {
+  const std::scoped_lock lock(removal_mutex_);
+  return remove_files(registry_.take(app, shuffle));
+}
+
+void Store::sweep(Registry::Time now) {
+  mappings_.drop_unused_since(now - std::chrono::minutes(1));
+  const std::scoped_lock lock(removal_mutex_);
+  const auto removed = remove_files(registry_.take_expired(now));
+  if (!removed) log::warning("{}", removed.error().message);
+}
+
+Result<Usage> Store::remove_files(const Registry::Shuffles& shuffles) {
+  Usage total;
+  Status outcome;
+  for (const auto& shuffle : shuffles) {
+    if (Status removed = shuffle->remove(mappings_); !removed) outcome = std::move(removed);
+    total += shuffle->usage();
+  }
+  SHUFFLED_TRY(outcome);
+  return total;
+}
+
+// Everything is read before anything is changed, so that data from a later release stays whole.
+Status Store::recover() {
+  std::vector<RecoveredSegment> recovered;
+  std::vector<fs::path> headless;
+  for (const DataDirectory& directory : directories_.all()) {
+    std::error_code error;
+    for (fs::directory_iterator entry(directory.segments(), error); entry != end(entry);
+         entry.increment(error)) {
+      if (entry->path().extension() != ".seg") continue;
+      auto read = read_segment(directory, entry->path());
+      if (!read && read.error().code != Code::kInternal) return Failure(read.error());
+      if (!read) {
+        log::warning("{}; its outputs are not served", read.error().message);
+      } else if (std::optional<RecoveredSegment>& found = *read) {
+        recovered.push_back(std::move(*found));
+      } else {
+        headless.push_back(entry->path());
+      }
+    }
+    if (error)
+      return fail_errno(error.value(),
+                        std::format("cannot list {}", directory.segments().string()));
+  }
+  for (RecoveredSegment& found : recovered) restore(found);
+  for (const fs::path& path : headless) {
+    log::warning("removing {}, whose header is missing or damaged", path.string());
+    std::error_code ignored;
+    fs::remove(path, ignored);
+  }
+  return {};
+}
+
+// A recovered segment is never appended to again.
+void Store::restore(RecoveredSegment& found) {
+  Segment& segment = *found.segment;
+  if (found.damaged_commits > 0) {
+    log::warning("{} has {} damaged commit records; their outputs are lost", segment.path.string(),
+                 found.damaged_commits);
+  }
+  std::error_code ignored;
+  if (found.commits.empty()) {
+    fs::remove(segment.path, ignored);
+    return;
+  }
+  if (fs::file_size(segment.path, ignored) > segment.committed_end)
+    fs::resize_file(segment.path, segment.committed_end, ignored);
+  const std::shared_ptr<Shuffle> shuffle = registry_.restore(found.label);
+  SHUFFLED_CHECK(shuffle->add_segment(found.segment, budget_.charge(kEntryCost)));
+  for (const format::CommitRecord& record : std::exchange(found.commits, {})) {
+    shuffle->register_output(segment, record, budget_.charge(kOutputCost));
+  }
+}
+
+}  // namespace shuffled

@@ -1,0 +1,60 @@
+// The node's map outputs: the registry in memory, over segment files in the data directories.
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/store/batch.h"
+#include "daemon/store/data_directories.h"
+#include "daemon/store/mapping_cache.h"
+#include "daemon/store/output_writer.h"
+#include "daemon/store/registry.h"
+
+namespace shuffled {
+
+struct StoreOptions {
+  std::vector<std::filesystem::path> directories;
+  IdleTimeouts idle_timeouts;
+  std::size_t max_mappings = 4096;
+  std::string boot_id = current_boot_id();
+};
+
+// Safe to use from any thread.
+class Store {
+ public:
+  // Recovers every committed output, and discards what a crash left unfinished.
+  static Result<std::unique_ptr<Store>> open(const StoreOptions& options, MemoryBudget& budget);
+  Store(DataDirectories directories, const StoreOptions& options, MemoryBudget& budget);
+
+  const DataDirectories& directories() const { return directories_; }
+  Registry& registry() { return registry_; }
+
+  // Does not touch the disk yet.
+  Result<std::unique_ptr<OutputWriter>> begin_output(const AppKey& app, const OutputName& name);
+
+  // These may block on the disk.
+  Result<BatchLayout> gather(const Selection& selection, MutableBytes into);
+  Result<Usage> remove(const AppKey& app, std::optional<ShuffleId> shuffle);
+  // Removes expired apps, and drops idle mappings.
+  void sweep(Registry::Time now);
+
+ private:
+  Status recover();
+  void restore(RecoveredSegment& found);
+  Result<Usage> remove_files(const Registry::Shuffles& shuffles);
+
+  DataDirectories directories_;
+  MemoryBudget& budget_;
+  MappingCache mappings_;
+  Registry registry_;
+  std::atomic<std::size_t> next_directory_ = 0;
+  // A second removal must not report success while the first is still unlinking.
+  std::mutex removal_mutex_;
+};
+
+}  // namespace shuffled

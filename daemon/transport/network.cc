@@ -1,0 +1,197 @@
+#include "daemon/transport/network.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/asio/ip/address.hpp>
+#include <boost/asio/ip/network_v4.hpp>
+#include <boost/asio/ip/network_v6.hpp>
+#include <memory>
+#include <optional>
+
+#include "common/posix.h"
+
+namespace shuffled {
+namespace {
+
+namespace fs = std::filesystem;
+namespace ip = boost::asio::ip;
+
+std::optional<ip::address> parse_ip(const std::string& text) {
+  boost::system::error_code error;
+  const ip::address address = ip::make_address(text, error);
+  return error ? std::nullopt : std::optional(address);
+}
+
+std::string numeric_host(const sockaddr& address) {
+  std::array<char, NI_MAXHOST> text{};
+  const socklen_t size = address.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  ::getnameinfo(&address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
+std::vector<fs::path> entries_of(const fs::path& directory) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(directory, error); entry != end(entry); entry.increment(error))
+    entries.push_back(*entry);
+  std::ranges::sort(entries);
+  return entries;
+}
+
+std::string first_line(const fs::path& path) {
+  const std::string text = read_file(path).value_or("");
+  return text.substr(0, text.find('\n'));
+}
+
+bool port_serves(const fs::path& port, const std::string& interface, const fs::path& sysfs) {
+  if (first_line(port / "link_layer") == "Ethernet") {
+    return std::ranges::any_of(entries_of(port / "gid_attrs/ndevs"),
+                               [&](const fs::path& gid) { return first_line(gid) == interface; });
+  }
+  // An IPoIB interface shares its PCI device with the adapter, and numbers its port from 0.
+  const fs::path net = sysfs / "class/net" / interface;
+  std::error_code missing;
+  return fs::equivalent(net / "device", port / "../../device", missing) &&
+         std::to_string(std::strtol(first_line(net / "dev_port").c_str(), nullptr, 10) + 1) ==
+             port.filename();
+}
+
+Result<bool> is_in_subnet(const ip::address& address, const std::string& subnet) {
+  boost::system::error_code error;
+  bool inside = false;
+  if (subnet.contains(':')) {
+    const ip::network_v6 network = ip::make_network_v6(subnet, error);
+    inside =
+        !error && address.is_v6() &&
+        ip::network_v6(address.to_v6(), network.prefix_length()).network() == network.network();
+  } else {
+    const ip::network_v4 network = ip::make_network_v4(subnet, error);
+    inside =
+        !error && address.is_v4() &&
+        ip::network_v4(address.to_v4(), network.prefix_length()).network() == network.network();
+  }
+  if (error)
+    return fail(Code::kInvalidArgument, "'{}' is not a subnet; write it like 10.1.0.0/16", subnet);
+  return inside;
+}
+
+void add_devices(Binding& binding, const InterfaceAddress& owner) {
+  if (std::ranges::contains(binding.devices, owner.interface)) return;
+  binding.devices.insert(binding.devices.end(), owner.rdma_ports.begin(), owner.rdma_ports.end());
+  binding.devices.push_back(owner.interface);
+  binding.has_rdma = binding.has_rdma || !owner.rdma_ports.empty();
+}
+
+Binding bind_to(const InterfaceAddress& owner, const std::string& address) {
+  Binding binding{{address}, address};
+  add_devices(binding, owner);
+  return binding;
+}
+
+std::optional<Binding> bind_to_ip(const ip::address& wanted,
+                                  const std::vector<InterfaceAddress>& addresses) {
+  Binding everywhere{{wanted.to_string()}};
+  for (const InterfaceAddress& local : addresses) {
+    const ip::address address = ip::make_address(local.ip);
+    if (address.is_v4() != wanted.is_v4()) continue;
+    // The loopback interface answers for all of 127.0.0.0/8.
+    if (address == wanted || (local.is_loopback && wanted.is_loopback()))
+      return bind_to(local, wanted.to_string());
+    add_devices(everywhere, local);
+    if (everywhere.reachable_ip.empty() || ip::make_address(everywhere.reachable_ip).is_loopback())
+      everywhere.reachable_ip = local.ip;
+  }
+  if (!wanted.is_unspecified() || everywhere.devices.empty()) return std::nullopt;
+  return everywhere;
+}
+
+std::optional<Binding> bind_to_host_name(const std::string& name,
+                                         const std::vector<InterfaceAddress>& addresses) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  if (::getaddrinfo(name.c_str(), nullptr, &hints, &list) != 0) return std::nullopt;
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, ::freeaddrinfo);
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
+      const auto address =
+          entry->ai_family == family ? parse_ip(numeric_host(*entry->ai_addr)) : std::nullopt;
+      if (auto binding = address ? bind_to_ip(*address, addresses) : std::nullopt) return binding;
+    }
+  }
+  return std::nullopt;
+}
+
+Result<std::optional<Binding>> find_binding(const std::string& host,
+                                            const std::vector<InterfaceAddress>& addresses) {
+  if (const auto address = parse_ip(host)) return bind_to_ip(*address, addresses);
+  const bool is_subnet = host.contains('/');
+  for (const InterfaceAddress& local : addresses) {
+    Result<bool> matches = host == "rdma" ? !local.rdma_ports.empty() : local.interface == host;
+    if (is_subnet) matches = is_in_subnet(ip::make_address(local.ip), host);
+    SHUFFLED_TRY(matches);
+    if (*matches) return bind_to(local, local.ip);
+  }
+  return is_subnet || host == "rdma" ? std::nullopt : bind_to_host_name(host, addresses);
+}
+
+}  // namespace
+
+Result<std::vector<InterfaceAddress>> local_addresses() {
+  ifaddrs* list = nullptr;
+  if (::getifaddrs(&list) != 0) return fail_errno(errno, "cannot list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
+  std::vector<InterfaceAddress> addresses;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family ||
+          (entry->ifa_flags & IFF_UP) == 0)
+        continue;
+      const std::string address = numeric_host(*entry->ifa_addr);
+      if (address.contains('%')) continue;
+      // An alias such as "eth0:1" is an address of eth0.
+      const std::string_view label = entry->ifa_name;
+      const std::string interface(label.substr(0, label.find(':')));
+      addresses.emplace_back(interface, address, (entry->ifa_flags & IFF_LOOPBACK) != 0,
+                             rdma_ports_of(interface));
+    }
+  }
+  return addresses;
+}
+
+std::vector<std::string> rdma_ports_of(const std::string& interface, const fs::path& sysfs) {
+  std::vector<std::string> ports;
+  for (const fs::path& device : entries_of(sysfs / "class/infiniband")) {
+    for (const fs::path& port : entries_of(device / "ports")) {
+      if (first_line(port / "state").ends_with(" ACTIVE") && port_serves(port, interface, sysfs)) {
+        ports.push_back(std::format("{}:{}", device.filename().string(), port.filename().string()));
+      }
+    }
+  }
+  return ports;
+}
+
+Result<Binding> resolve_listen(const HostPort& listen,
+                               const std::vector<InterfaceAddress>& addresses) {
+  auto found = find_binding(listen.host, addresses);
+  SHUFFLED_TRY(found);
+  if (std::optional<Binding>& binding = *found) {
+    binding->address.port = listen.port;
+    return std::move(*binding);
+  }
+  std::string known;
+  for (const InterfaceAddress& local : addresses)
+    known += std::format("{}{} on {}", known.empty() ? "" : ", ", local.ip, local.interface);
+  if (listen.host == "rdma") {
+    return fail(Code::kFailedPrecondition,
+                "no interface with an address has an active RDMA port; this node has {}", known);
+  }
+  return fail(Code::kFailedPrecondition,
+              "'{}' matches no address or interface of this node, which has {}", listen.host,
+              known);
+}
+
+}  // namespace shuffled

@@ -1,0 +1,100 @@
+#include "daemon/window/window.h"
+
+#include <fcntl.h>
+#include <linux/memfd.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/text.h"
+
+namespace shuffled {
+namespace {
+
+constexpr std::size_t kPage = 4 * kKiB;
+
+std::size_t whole_pages(std::size_t size) { return (size + kPage - 1) / kPage * kPage; }
+
+Result<Descriptor> create_sealed_memory(std::size_t size) {
+  Descriptor memory(::memfd_create("shuffled-window", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!memory || ::ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
+      ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return fail_errno(errno, "cannot create shared memory");
+  }
+  return memory;
+}
+
+}  // namespace
+
+Buffer Region::buffer() const {
+  return {window_->mapping_.bytes().subspan(offset_, size_), window_->registration_.get()};
+}
+
+void Region::shrink(std::size_t size) {
+  size = whole_pages(size);
+  if (!window_ || size >= size_) return;
+  window_->take_back(offset_ + size, size_ - size);
+  size_ = size;
+}
+
+Result<Window::Created> Window::create(std::size_t wanted, MemoryBudget& budget,
+                                       Registrar* registrar, Counter& open_windows) {
+  // The extra eighth is for the piece tables of its batches, which are copied into messages.
+  const auto borrow = [&budget](std::size_t size) { return budget.borrow(size + size / 8); };
+  std::size_t size = whole_pages(std::clamp(wanted, kMinWindowBytes, kMaxWindowBytes));
+  std::optional<Reservation> memory = borrow(size);
+  while (!memory && size > kMinWindowBytes) {
+    size = std::max(whole_pages(size / 2), kMinWindowBytes);
+    memory = borrow(size);
+  }
+  if (!memory) {
+    return fail(Code::kResourceExhausted,
+                "no memory for a window: {} of the daemon's {} budget is in use",
+                format_size(budget.used()), format_size(budget.limit()));
+  }
+  auto descriptor = create_sealed_memory(size);
+  SHUFFLED_TRY(descriptor);
+  auto mapping = Mapping::of_file(*descriptor, size, PROT_READ | PROT_WRITE);
+  SHUFFLED_TRY(mapping);
+  Result<std::unique_ptr<Registration>> registration;
+  if (registrar != nullptr) registration = registrar->register_memory(mapping->bytes());
+  SHUFFLED_TRY(registration);
+  return Created{std::make_shared<Window>(std::move(*memory), std::move(*mapping),
+                                          std::move(*registration), open_windows),
+                 std::move(*descriptor)};
+}
+
+Window::Window(Reservation memory, Mapping mapping, std::unique_ptr<Registration> registration,
+               Counter& open_windows)
+    : counted_(open_windows),
+      memory_(std::move(memory)),
+      mapping_(std::move(mapping)),
+      registration_(std::move(registration)),
+      free_{{0, size()}} {}
+
+// The lowest offset wins, which keeps the pages in use few, and warm in the cache.
+std::optional<Region> Window::lend(std::size_t least, std::size_t most) {
+  most = whole_pages(std::max(least, most));
+  const std::scoped_lock lock(mutex_);
+  const auto best = std::ranges::max_element(
+      free_, {}, [most](const auto& run) { return std::min(run.second, most); });
+  if (best == free_.end() || best->second < least) return std::nullopt;
+  const auto [offset, length] = *best;
+  free_.erase(best);
+  if (length > most) free_.emplace(offset + most, length - most);
+  return Region(shared_from_this(), offset, std::min(length, most));
+}
+
+void Window::take_back(std::size_t offset, std::size_t size) {
+  const std::scoped_lock lock(mutex_);
+  if (auto after = free_.extract(offset + size)) size += after.mapped();
+  const auto inserted = free_.emplace(offset, size).first;
+  if (inserted == free_.begin()) return;
+  if (auto& before = *std::prev(inserted); before.first + before.second == offset) {
+    before.second += size;
+    free_.erase(inserted);
+  }
+}
+
+}  // namespace shuffled

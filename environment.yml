@@ -1,0 +1,31 @@
+# What the project asks of conda-forge. `./dev lock` resolves it into environment.lock.yml,
+# which is what gets installed.
+name: shuffled
+channels:
+  - conda-forge
+dependencies:
+  # Toolchain. This Bazel build fixes the gRPC and Protobuf versions, and needs Java 21.
+  - bazel=7.7.1
+  - openjdk=21
+  - gxx_impl_linux-64=14.4
+  - sysroot_linux-64=2.28
+  - lld=22.1
+  - python=3.12
+  - pip
+  # Libraries.
+  - libgrpc=1.78.1
+  - libprotobuf=6.33.5
+  - ucx=1.22.0
+  - libboost-headers=1.91
+  - nlohmann_json=3.12
+  - catch2=3.16
+  - cli11=2.7
+  - spdlog=1.17
+  - libcrc32c=1.1.2
+  - openssl=3.6
+  # Linters.
+  - clang-tools=21
+  - clang=21
+  - buildifier
+  - buf
+  - shellcheck

@@ -1,0 +1,91 @@
+load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
+
+package(default_visibility = ["//visibility:public"])
+
+PREFIX = "%{prefix}"
+
+TOOL = PREFIX + "/bin/x86_64-conda-linux-gnu-"
+
+exports_files(["bin/protoc", "bin/grpc_cpp_plugin"])
+
+filegroup(name = "empty")
+
+filegroup(name = "forced", srcs = ["@shuffled//tools/bazel:prebuilt_abi.h"])
+
+cc_toolchain_config(
+    name = "config",
+    abi_libc_version = "2.28",
+    abi_version = "gcc",
+    # NDEBUG in every mode: the prebuilt Abseil lacks the debug-only absl::Mutex::Dtor().
+    compile_flags = ["-DNDEBUG", "-isystem", PREFIX + "/include", "-DENV_PINS_HASH=%{pins_hash}", "-fno-omit-frame-pointer", "-fstack-protector-strong"],
+    compiler = "gcc",
+    coverage_compile_flags = ["--coverage"],
+    coverage_link_flags = ["--coverage"],
+    cpu = "k8",
+    cxx_builtin_include_directories = [PREFIX + d for d in ["/include", "/lib/gcc", "/x86_64-conda-linux-gnu"]],
+    cxx_flags = ["-std=c++23"],
+    dbg_compile_flags = ["-g"],
+    host_system_name = "local",
+    link_flags = ["-B" + PREFIX + "/bin", "-fuse-ld=lld", "-L" + PREFIX + "/lib", "-Wl,-rpath," + PREFIX + "/lib", "-Wl,--disable-new-dtags", "-Wl,--as-needed", "-Wl,-z,relro,-z,now", "-pthread"],
+    link_libs = ["-lstdc++", "-lm"],
+    opt_compile_flags = ["-O2", "-ffunction-sections", "-fdata-sections"],
+    opt_link_flags = ["-Wl,--gc-sections"],
+    supports_start_end_lib = True,
+    target_libc = "glibc",
+    target_system_name = "local",
+    tool_paths = {t: TOOL + t for t in ["ar", "cpp", "dwp", "gcc", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]} | {"llvm-cov": "/bin/false", "llvm-profdata": "/bin/false"},
+    toolchain_identifier = "conda-gcc",
+    unfiltered_compile_flags = ["-fno-canonical-system-headers"],
+)
+
+cc_toolchain(
+    name = "cc",
+    all_files = ":forced",
+    compiler_files = ":forced",
+    dwp_files = ":empty",
+    linker_files = ":empty",
+    objcopy_files = ":empty",
+    strip_files = ":empty",
+    toolchain_config = ":config",
+)
+
+toolchain(
+    name = "toolchain",
+    toolchain = ":cc",
+    toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
+)
+
+cc_library(name = "absl", linkopts = [%{absl}])
+
+cc_library(name = "protobuf", linkopts = ["-lprotobuf"], deps = [":absl"])
+
+cc_library(name = "grpc", linkopts = ["-lgrpc++", "-lgrpc", "-lgpr"], deps = [":protobuf"])
+
+cc_library(name = "grpc_reflection", linkopts = ["-Wl,--push-state,--no-as-needed,-lgrpc++_reflection,--pop-state"], deps = [":grpc"])
+
+cc_library(name = "ucx", linkopts = ["-lucp", "-luct", "-lucs"])
+
+cc_library(name = "asio", defines = ["BOOST_ASIO_SEPARATE_COMPILATION", "BOOST_ASIO_NO_DEPRECATED"])
+
+cc_library(name = "boost")
+
+cc_library(name = "json")
+
+# CLI11 is packaged as headers. Compiling it once saves half a minute in each file that uses it.
+genrule(
+    name = "cli11_source",
+    outs = ["cli11.cc"],
+    cmd = "(echo '#include <CLI/CLI.hpp>'; for f in " + PREFIX + "/include/CLI/impl/*_inl.hpp; do echo \"#include <CLI/impl/$${f##*/}>\"; done) >$@",
+)
+
+cc_library(name = "cli11", srcs = ["cli11.cc"], copts = ["-O0"], defines = ["CLI11_COMPILE"], linkstatic = True)
+
+cc_library(name = "crc32c", linkopts = ["-lcrc32c"])
+
+cc_library(name = "crypto", linkopts = ["-lcrypto"])
+
+cc_library(name = "spdlog", defines = ["SPDLOG_COMPILED_LIB", "SPDLOG_FMT_EXTERNAL", "SPDLOG_SHARED_LIB"], linkopts = ["-lspdlog", "-lfmt"])
+
+cc_library(name = "catch2", linkopts = ["-lCatch2"])
+
+cc_library(name = "catch2_main", linkopts = ["-lCatch2Main"], deps = [":catch2"])
