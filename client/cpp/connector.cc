@@ -11,7 +11,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-Result<std::shared_ptr<const Window>> open_window(Channel& channel, const Options& options) {
+Result<std::shared_ptr<Window>> open_window(Channel& channel, const Options& options) {
   auto window = std::make_shared<Window>();
   window->call = channel.start("ShuffleService/OpenWindow");
   v1::OpenWindowRequest request;
@@ -39,6 +39,21 @@ Result<std::shared_ptr<const Window>> open_window(Channel& channel, const Option
 }
 
 }  // namespace
+
+// The oldest, so that fetches take turns on the daemon's workers.
+std::unique_ptr<Call> IdleCalls::take() {
+  const std::scoped_lock lock(mutex_);
+  if (calls_.empty()) return nullptr;
+  std::unique_ptr<Call> call = std::move(calls_.front());
+  calls_.pop_front();
+  return call;
+}
+
+void IdleCalls::put(std::unique_ptr<Call> call) {
+  constexpr std::size_t kMostIdleCalls = 32;
+  const std::scoped_lock lock(mutex_);
+  if (calls_.size() < kMostIdleCalls) calls_.push_back(std::move(call));
+}
 
 Result<MutableBytes> Window::bytes_of(const v1::Region& region) const {
   const MutableBytes all = mapping.bytes();

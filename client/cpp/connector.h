@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <mutex>
 
@@ -13,11 +14,25 @@
 
 namespace shuffled::client {
 
+// Fetch calls that are between two fetches. Safe to use from any thread.
+class IdleCalls {
+ public:
+  // Null if there is none.
+  std::unique_ptr<Call> take();
+  void put(std::unique_ptr<Call> call);
+
+ private:
+  // Guards calls_.
+  std::mutex mutex_;
+  std::deque<std::unique_ptr<Call>> calls_;
+};
+
 struct Window {
   std::uint64_t id = 0;
   Mapping mapping;
   // The daemon keeps the window while this call is open.
   std::unique_ptr<Call> call;
+  IdleCalls idle_fetches;
 
   Result<MutableBytes> bytes_of(const v1::Region& region) const;
 };
@@ -25,7 +40,7 @@ struct Window {
 struct Session {
   std::shared_ptr<Channel> channel;
   // Null if there is none.
-  std::shared_ptr<const Window> window;
+  std::shared_ptr<Window> window;
 
   std::uint64_t window_id() const { return window ? window->id : 0; }
 };

@@ -23,8 +23,9 @@ class StreamFetcher : public Fetcher {
     session_ = std::move(*session);
     response_.Clear();
     next_batch_ = 0;
-    held_region_.reset();
-    call_ = session_.channel->start("ShuffleService/Fetch");
+    releases_.Clear();
+    call_ = session_.window ? session_.window->idle_fetches.take() : nullptr;
+    if (!call_) call_ = session_.channel->start("ShuffleService/Fetch");
     return call_->write(start_request());
   }
 
@@ -62,11 +63,11 @@ class StreamFetcher : public Fetcher {
   }
 
   Status load_batch() {
-    SHUFFLED_TRY(release_region());
     while (next_batch_ == response_.batches_size()) {
       if (response_.has_error()) return Failure(from_proto(response_.error()));
       if (response_.complete()) return finish();
       next_batch_ = 0;
+      SHUFFLED_TRY(release_regions());
       SHUFFLED_TRY(call_->read(response_, request_.timeout));
     }
     retries_.reset();
@@ -74,24 +75,23 @@ class StreamFetcher : public Fetcher {
     if (!batch.has_region() || !session_.window) return reader_.load(batch, bytes_of(batch.data()));
     const auto bytes = session_.window->bytes_of(batch.region());
     SHUFFLED_TRY(bytes);
-    held_region_ = batch.region().offset();
+    releases_.add_released_offsets(batch.region().offset());
     return reader_.load(batch, *bytes);
   }
 
-  Status release_region() {
-    // After the last response, ending the call releases everything.
-    if (!held_region_ || response_.complete()) return {};
-    v1::FetchRequest message;
-    message.add_released_offsets(*held_region_);
-    held_region_.reset();
-    return call_->write(message);
+  Status release_regions() {
+    if (releases_.released_offsets().empty()) return {};
+    Status written = call_->write(releases_);
+    releases_.Clear();
+    return written;
   }
 
   Status finish() {
     if (!reader_.has_read_all())
       return fail(Code::kInternal, "the daemon ended the fetch before its last block");
     // Every byte has been read and checked, so how the call ends no longer matters.
-    std::ignore = call_->finish();
+    if (session_.window && release_regions()) session_.window->idle_fetches.put(std::move(call_));
+    call_.reset();
     is_finished_ = true;
     return {};
   }
@@ -107,7 +107,8 @@ class StreamFetcher : public Fetcher {
   std::unique_ptr<Call> call_;
   v1::FetchResponse response_;
   int next_batch_ = 0;
-  std::optional<std::uint64_t> held_region_;
+  // The regions of response_ that have been loaded.
+  v1::FetchRequest releases_;
 };
 
 }  // namespace

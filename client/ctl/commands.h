@@ -55,8 +55,8 @@ struct Bench {
   // 0 for these two means a default that suits the block size.
   std::uint64_t blocks = 0;
   std::uint64_t maps = 0;
-  std::uint32_t in_flight = 2;
-  std::uint32_t threads = 1;
+  std::uint32_t in_flight = 1;
+  std::uint32_t threads = 4;
   bool random = false;
   std::chrono::milliseconds duration = std::chrono::seconds(2);
   std::string source_socket;

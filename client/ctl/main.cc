@@ -63,7 +63,7 @@ class CommandLine {
  public:
   CommandLine() {
     if (const char* secret = std::getenv("SHUFFLED_SECRET")) settings_.secret = secret;
-    app_.require_subcommand(1)->fallthrough();
+    app_.require_subcommand(0, 1)->fallthrough();
     app_.set_version_flag("--version", std::format("shuffle-ctl {}", kVersion));
     const auto set_socket = [this](const std::string& path) {
       settings_.client.socket = path;
@@ -99,6 +99,8 @@ class CommandLine {
   int run(int count, char** words) {
     try {
       app_.parse(count, words);
+      // Checked last, so that a misspelt command is reported by its name.
+      if (!chosen_) throw CLI::RequiredError::Subcommand(1);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
@@ -180,9 +182,9 @@ class CommandLine {
     add_parsed(command, "--maps", bench_.maps, number<std::uint32_t>(1, 1'000'000), "N",
                "How many maps hold them; a request takes a block from each");
     add_parsed(command, "--in-flight", bench_.in_flight, number<std::uint32_t>(1, 1024), "N",
-               "Requests that each thread keeps open (2)");
+               "Requests that each thread keeps open (1)");
     add_parsed(command, "--threads", bench_.threads, number<std::uint32_t>(1, 1024), "N",
-               "Threads (1)");
+               "Threads (4)");
     command.add_flag("--random", bench_.random, "Ask for partitions and maps in random order");
     add_parsed(command, "--seconds", bench_.duration, parse_duration, "SECONDS",
                "How long to fetch for, after the first pass (2)");

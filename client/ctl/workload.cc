@@ -20,7 +20,7 @@ using Clock = std::chrono::steady_clock;
 constexpr ShuffleId kShuffle{0};
 constexpr std::uint64_t kDefaultTotal = 512 * kMiB;
 constexpr std::uint64_t kDefaultRequest = 32 * kMiB;
-constexpr std::uint64_t kMostDefaultMaps = 1024;
+constexpr std::uint64_t kMostDefaultMaps = 2048;
 constexpr std::uint64_t kMostDefaultBlocks = std::uint64_t{1} << 20;
 
 // The first bytes of a block.

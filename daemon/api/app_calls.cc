@@ -13,7 +13,6 @@ using Forward = std::function<Task<Status>(Location)>;
 
 // Bounds the connections that one call opens at a time.
 constexpr std::size_t kForwardsAtOnce = 64;
-constexpr std::size_t kAttachmentCost = 16 * kKiB;
 
 Result<std::vector<Location>> remote_locations(const Node& node, const Locations& locations) {
   std::vector<Location> remote;
@@ -99,7 +98,7 @@ Task<Status> attach_app(Node& node, std::shared_ptr<Stream> stream) {
   SHUFFLED_CO_TRY(got);
   const auto app = key_of(request.app(), stream->caller());
   SHUFFLED_CO_TRY(app);
-  const auto memory = node.budget.reserve(kAttachmentCost, "another attachment");
+  const auto memory = node.budget.reserve(kOpenCallCost, "another attachment");
   SHUFFLED_CO_TRY(memory);
   const auto pin =
       node.store.registry().pin(*app, std::chrono::seconds(request.idle_timeout_seconds()));

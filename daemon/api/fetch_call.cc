@@ -37,22 +37,61 @@ Result<FetchPlan> plan_for(const Node& node, const Caller& caller,
 
 class FetchCall {
  public:
-  FetchCall(std::shared_ptr<Stream> stream, std::shared_ptr<Fetch> fetch, bool verify)
-      : stream_(std::move(stream)), fetch_(std::move(fetch)), verify_(verify) {}
+  FetchCall(Node& node, Stream& stream) : node_(node), stream_(stream), changed_(stream.loop()) {}
 
   Task<Status> run() {
-    stream_->on_cancel(
-        [fetch = fetch_] { fetch->abort(make_error(Code::kCancelled, "the call was cancelled")); });
+    const Status got = co_await stream_.read_first(next_start_);
+    SHUFFLED_CO_TRY(got);
+    if (!next_start_.has_start())
+      co_return fail(Code::kInvalidArgument, "a fetch's first request must have a Start");
+    const auto memory = node_.budget.reserve(kOpenCallCost, "another fetch");
+    SHUFFLED_CO_TRY(memory);
+    SHUFFLED_CO_TRY(start_next());
+    stream_.on_cancel([this] { end(make_error(Code::kCancelled, "the call was cancelled")); });
     if (!fetch_->plan().window) co_return co_await send_batches();
     // The call lasts until the client has ended its side, because until then it may be reading.
     std::vector<Task<>> both;
-    both.push_back(send_batches_or_error());
-    both.push_back(read_releases());
-    co_await run_together(stream_->loop(), std::move(both));
+    both.push_back(serve_fetches());
+    both.push_back(read_requests());
+    co_await run_together(stream_.loop(), std::move(both));
     co_return outcome_;
   }
 
  private:
+  Status start_next() {
+    fetch_.reset();
+    const v1::FetchRequest request = std::exchange(next_start_, {});
+    auto plan = plan_for(node_, stream_.caller(), request.start());
+    SHUFFLED_TRY(plan);
+    const Fetch::Parts parts{node_.store,  node_.peers,    node_.disk,
+                             node_.budget, node_.counters, node_.batch_size};
+    auto fetch = Fetch::start(parts, stream_.loop(), std::move(*plan));
+    SHUFFLED_TRY(fetch);
+    fetch_ = std::move(*fetch);
+    verify_ = !request.start().client_verifies();
+    return {};
+  }
+
+  Task<> serve_fetches() {
+    while (outcome_) {
+      outcome_ = co_await send_batches();
+      while (outcome_ && !ended_ && !next_start_.has_start()) {
+        // A call that waits for its next fetch keeps nothing of the last.
+        if (fetch_ && !fetch_->has_unreleased_batches()) fetch_.reset();
+        co_await changed_.wait();
+      }
+      if (outcome_ && ended_) {
+        if (ended_->code == Code::kCancelled) co_return;
+        outcome_ = Failure(*ended_);
+      }
+      if (outcome_) outcome_ = start_next();
+    }
+    end(outcome_.error());
+    v1::FetchResponse response;
+    *response.mutable_error() = to_proto(outcome_.error());
+    std::ignore = co_await stream_.write(response);
+  }
+
   Task<Status> send_batches() {
     for (bool is_complete = false; !is_complete;) {
       v1::FetchResponse response;
@@ -61,7 +100,7 @@ class FetchCall {
       is_complete = filled && fetch_->is_complete();
       response.set_complete(is_complete);
       if (is_complete || !response.batches().empty()) {
-        const Status written = co_await stream_->write(response);
+        const Status written = co_await stream_.write(response);
         SHUFFLED_CO_TRY(written);
       }
       SHUFFLED_CO_TRY(filled);
@@ -84,63 +123,58 @@ class FetchCall {
     co_return Status();
   }
 
-  Task<> send_batches_or_error() {
-    outcome_ = co_await send_batches();
-    if (outcome_) co_return;
-    fetch_->abort(outcome_.error());
-    v1::FetchResponse response;
-    *response.mutable_error() = to_proto(outcome_.error());
-    std::ignore = co_await stream_->write(response);
-  }
-
-  Task<> read_releases() {
+  Task<> read_requests() {
     for (;;) {
       v1::FetchRequest request;
-      const auto got = co_await stream_->read(request);
+      const auto got = co_await stream_.read(request);
       if (got && !*got) break;
-      const Status released = got ? release(request) : Failure(got.error());
-      if (!released) fetch_->abort(released.error());
+      const Status accepted = got ? accept(request) : Failure(got.error());
+      if (!accepted) end(accepted.error());
     }
-    fetch_->abort(make_error(Code::kCancelled, "the client ended the fetch early"));
+    end(make_error(Code::kCancelled, "the client ended the fetch early"));
   }
 
-  Status release(const v1::FetchRequest& request) {
-    if (request.has_start()) return fail(Code::kInvalidArgument, "a fetch has exactly one Start");
+  Status accept(v1::FetchRequest& request) {
     for (const std::uint64_t offset : request.released_offsets()) {
-      if (!fetch_->release_region(offset))
+      if (!fetch_ || !fetch_->release_region(offset)) {
         return fail(Code::kInvalidArgument, "no region at offset {} is lent to this call", offset);
+      }
     }
+    if (request.has_start()) {
+      if (next_start_.has_start() || (fetch_ && !fetch_->is_complete())) {
+        return fail(Code::kInvalidArgument,
+                    "a Start came before the call's last fetch was complete");
+      }
+      next_start_ = std::move(request);
+    }
+    changed_.notify_all();
     return {};
   }
 
-  std::shared_ptr<Stream> stream_;
+  void end(const Error& reason) {
+    if (!ended_) ended_ = reason;
+    if (fetch_) fetch_->abort(reason);
+    changed_.notify_all();
+  }
+
+  Node& node_;
+  Stream& stream_;
+  v1::FetchRequest next_start_;
   std::shared_ptr<Fetch> fetch_;
-  bool verify_;
+  bool verify_ = true;
+  // Why the call takes no more fetches.
+  std::optional<Error> ended_;
+  Signal changed_;
   Status outcome_;
 };
-
-// Apart, so that the request is freed before the fetch runs.
-Task<Result<FetchCall>> start_fetch(Node& node, std::shared_ptr<Stream> stream) {
-  v1::FetchRequest request;
-  const Status got = co_await stream->read_first(request);
-  SHUFFLED_CO_TRY(got);
-  if (!request.has_start())
-    co_return fail(Code::kInvalidArgument, "a fetch's first request must have a Start");
-  auto plan = plan_for(node, stream->caller(), request.start());
-  SHUFFLED_CO_TRY(plan);
-  const Fetch::Parts parts{node.store,  node.peers,    node.disk,
-                           node.budget, node.counters, node.batch_size};
-  auto fetch = Fetch::start(parts, stream->loop(), std::move(*plan));
-  SHUFFLED_CO_TRY(fetch);
-  co_return FetchCall(std::move(stream), std::move(*fetch), !request.start().client_verifies());
-}
 
 }  // namespace
 
 Task<Status> fetch(Node& node, std::shared_ptr<Stream> stream) {
-  auto call = co_await start_fetch(node, std::move(stream));
-  SHUFFLED_CO_TRY(call);
-  co_return co_await call->run();
+  FetchCall call(node, *stream);
+  const Status outcome = co_await call.run();
+  stream->on_cancel([] {});
+  co_return outcome;
 }
 
 }  // namespace shuffled::calls

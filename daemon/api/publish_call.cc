@@ -65,7 +65,7 @@ class Publish {
     auto writer = node_.store.begin_output(
         *app, {ShuffleId{begin.shuffle_id()}, output_.map_id, begin.partition_count()});
     SHUFFLED_TRY(writer);
-    window_ = std::move(*window);
+    if (*window) window_.emplace(std::move(*window));
     reserve_ = std::move(*reserve);
     writer_ = std::move(*writer);
     return {};
@@ -131,7 +131,7 @@ class Publish {
 
   v1::PublishResponse lend_regions() {
     // Small, since a writer holds its regions for as long as its task runs.
-    const std::size_t size = std::min(window_->size() / 16, node_.batch_size / 2);
+    const std::size_t size = std::min(window_->size() / (2 * kRegionsLent), node_.batch_size / 2);
     v1::PublishResponse response;
     while (lent_.size() < kRegionsLent) {
       auto region = window_->lend(kMaxPieceBytes, size);
@@ -158,7 +158,7 @@ class Publish {
   Node& node_;
   Stream& stream_;
   Reservation reserve_;
-  std::shared_ptr<Window> window_;
+  std::optional<WindowShare> window_;
   std::list<Region> lent_;
   std::unique_ptr<OutputWriter> writer_;
   Output output_;

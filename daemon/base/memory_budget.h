@@ -1,6 +1,7 @@
 // The daemon's one memory budget. Nothing ever waits for it: a request is funded or refused.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <optional>
@@ -53,6 +54,7 @@ class MemoryBudget {
   Reservation charge(std::size_t size);
 
   std::size_t limit() const { return limit_; }
+  std::size_t borrowable() const { return limit_ / 2 - std::min(limit_ / 2, used()); }
   std::size_t used() const { return used_; }
   std::size_t peak() const { return peak_; }
 

@@ -125,9 +125,9 @@ Result<Config> load_config(const std::optional<fs::path>& file,
   }
   if (config.advertise && !config.listen)
     return fail(Code::kInvalidArgument, "'advertise' needs 'listen'");
-  // The send buffers and several windows must fit in the half of the budget that can be borrowed.
+  // The fewest send buffers that will do must fit in an eighth of the budget.
   config.batch_size = std::min(config.batch_size, std::bit_floor(config.memory / 32));
-  config.window_size = std::min(config.window_size, std::bit_floor(config.memory / 8));
+
   return config;
 }
 

@@ -28,8 +28,8 @@ struct Config {
   std::size_t workers = 0;
   bool busy_poll = false;
   std::size_t disk_threads = 0;
-  std::size_t window_size = 16 * kMiB;
-  std::size_t batch_size = 2 * kMiB;
+  std::size_t window_size = 64 * kMiB;
+  std::size_t batch_size = 8 * kMiB;
   std::size_t max_mappings = 4096;
   std::chrono::milliseconds fetch_timeout = std::chrono::seconds(30);
   log::Level log_level = log::Level::kInfo;

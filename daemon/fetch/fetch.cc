@@ -11,7 +11,7 @@ namespace {
 // An inline batch exists twice for a moment: in its buffer, and serialized for gRPC.
 constexpr std::size_t kInlineCopies = 2;
 constexpr std::size_t kLargestInlineBatch = kMiB;
-constexpr std::size_t kCallOverhead = 24 * kKiB;
+constexpr std::size_t kFetchOverhead = 8 * kKiB;
 constexpr std::size_t kSourceCost = 1536;
 
 // One is being read, one is in transit, one is being gathered, and one absorbs jitter.
@@ -39,8 +39,8 @@ Result<std::shared_ptr<Fetch>> Fetch::start(Parts parts, Loop& loop, FetchPlan p
   SHUFFLED_TRY(check(plan));
   const std::size_t request_size =
       plan.map_ids.size() * sizeof(std::uint64_t) + plan.sources.size() * kSourceCost;
-  auto reserve = parts.budget.reserve(kInlineCopies * kMinBatchBytes + kCallOverhead + request_size,
-                                      "another fetch");
+  auto reserve = parts.budget.reserve(
+      kInlineCopies * kMinBatchBytes + kFetchOverhead + request_size, "another fetch");
   SHUFFLED_TRY(reserve);
   parts.store.registry().renew(plan.app);
   auto fetch = std::make_shared<Fetch>(parts, loop, std::move(plan), std::move(*reserve));
@@ -54,10 +54,8 @@ Fetch::Fetch(Parts parts, Loop& loop, FetchPlan plan, Reservation reserve)
       loop_(loop),
       plan_(std::move(plan)),
       reserve_(std::move(reserve)),
-      batch_size_(std::clamp(plan_.window ? plan_.window->size() / 8 : kLargestInlineBatch,
-                             kMinBatchBytes, parts.batch_size)),
-      cap_(batch_size_ * (plan_.window ? kBatchesAhead : 2)),
       changed_(loop) {
+  if (plan_.window) window_.emplace(plan_.window);
   std::uint32_t first_map = 0;
   for (const FetchPlan::Source& source : plan_.sources) {
     const Cursor start = std::max(Cursor{first_map, plan_.partitions.begin, 0}, plan_.resume_at);
@@ -136,19 +134,24 @@ void Fetch::abort(Error reason) {
 
 void Fetch::pump() {
   if (aborted_ || legs_.empty()) return;
+  // Every batch costs a dozen thread switches across three processes, so they are as large as a
+  // share allows that still has room for the next one.
+  const std::size_t share = window_ ? window_->size() : 2 * kLargestInlineBatch;
+  const std::size_t batch_size = std::clamp(share / 2, kMinBatchBytes, parts_.batch_size);
+  const std::size_t most = std::clamp(share, batch_size, kBatchesAhead * batch_size);
   if (const auto& head = legs_.front(); head->can_pull()) {
     // With nothing on its way to the reader, no release will come to wait for.
     const bool is_starved = head->pulls.empty() && handed_over_.empty();
-    if (auto space = find_space(batch_size_, is_starved ? held_ + batch_size_ : cap_)) {
+    if (auto space = find_space(batch_size, is_starved ? held_ + batch_size : most)) {
       start_pull(head, std::move(*space));
     } else if (is_starved) {
       start_pull(head, inline_space());
     }
   }
   // Later sources get one small pull each, from what is left once the head has its next batch.
-  const std::size_t size = std::max(kMinBatchBytes, batch_size_ / 8);
+  const std::size_t size = std::max(kMinBatchBytes, batch_size / kSourcesAhead);
   const Leg& head = *legs_.front();
-  const std::size_t cap = head.next.map_index < head.end_map ? cap_ - batch_size_ : cap_;
+  const std::size_t cap = head.next.map_index < head.end_map ? most - batch_size : most;
   for (const auto& leg : legs_ | std::views::drop(1) | std::views::take(kSourcesAhead)) {
     if (!leg->pulls.empty()) continue;
     auto space = find_space(size, cap);
@@ -159,8 +162,8 @@ void Fetch::pump() {
 
 std::optional<Space> Fetch::find_space(std::size_t wanted, std::size_t cap) {
   if (held_ + wanted > cap) return std::nullopt;
-  if (plan_.window) {
-    auto region = plan_.window->lend(kMinBatchBytes, wanted);
+  if (window_) {
+    auto region = window_->lend(kMinBatchBytes, wanted);
     return region ? std::optional(Space(std::move(*region))) : std::nullopt;
   }
   auto memory = parts_.budget.borrow(kInlineCopies * wanted);

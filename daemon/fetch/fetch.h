@@ -64,6 +64,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   // Whether next() would return a batch at once.
   bool has_ready_batch() const;
   bool is_complete() const { return legs_.empty(); }
+  bool has_unreleased_batches() const { return !handed_over_.empty(); }
 
   void release(const Space* space);
   // For a client's word, which is checked: false if no batch that was handed over has that region.
@@ -110,9 +111,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   Loop& loop_;
   FetchPlan plan_;
   Reservation reserve_;
-  std::size_t batch_size_;
-  // The most space that this fetch holds at once.
-  std::size_t cap_;
+  std::optional<WindowShare> window_;
   std::size_t held_ = 0;
 
   // The front one is being read.

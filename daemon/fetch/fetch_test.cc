@@ -138,7 +138,7 @@ TEST_CASE("three nodes fetch from one another at once, through shared windows an
     CHECK((node.counters.served_bytes > 0 && node.counters.window_bytes > 0 &&
            node.counters.inline_bytes > 0));
   for (const auto& window : windows)
-    CHECK(eventually([&] { return window->lend(kMiB, kMiB).has_value(); }));
+    CHECK(eventually([&] { return WindowShare(window).lend(kMiB, kMiB).has_value(); }));
 }
 
 TEST_CASE("a fetch goes on with no window space and no memory to borrow") {
@@ -146,7 +146,7 @@ TEST_CASE("a fetch goes on with no window space and no memory to borrow") {
   TestNode reader;
   source.publish(0, {kMiB + 1});
   const auto window = reader.open_window(kMinWindowBytes);
-  const auto everything = window->lend(kMinWindowBytes, kMinWindowBytes);
+  const auto everything = WindowShare(window).lend(kMinWindowBytes, kMinWindowBytes);
   const Reservation crowd = must(reader.budget.reserve(reader.budget.limit() / 2, "a test"));
   CHECK((must(reader.fetch({source.location}, 1, {0, 1}, window).get()).at({0, 0}) ==
          block_for(0, 0, kMiB + 1)));

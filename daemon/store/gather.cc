@@ -43,18 +43,23 @@ class Gatherer {
     std::array<StoredOutput, kGroupSize> storage;
     const std::span outputs = std::span(storage).first(map_ids.size());
     shuffle_.find(map_ids, outputs);
-    for (const StoredOutput& output : outputs) {
-      const auto known = mapped_.find(output.segment);
-      if (known != mapped_.end() && covers(known->second, output)) {
-        OutputReader::prefetch(output, known->second->bytes(), selection_.partitions.begin);
-      }
-    }
+    prefetch(outputs, OutputReader::prefetch_entry);
+    prefetch(outputs, OutputReader::prefetch_piece);
     for (const StoredOutput& output : outputs) {
       SHUFFLED_TRY(gather_output(output));
       if (full_) break;
       next_ = {next_.map_index + 1, selection_.partitions.begin, 0};
     }
     return {};
+  }
+
+  template <typename Step>
+  void prefetch(std::span<const StoredOutput> outputs, Step step) const {
+    for (const StoredOutput& output : outputs) {
+      const auto known = mapped_.find(output.segment);
+      if (known != mapped_.end() && covers(known->second, output))
+        step(output, known->second->bytes(), selection_.partitions.begin);
+    }
   }
 
   Status gather_output(const StoredOutput& output) {

@@ -25,11 +25,28 @@ OutputReader::OutputReader(const StoredOutput& output, Bytes mapped)
       mapped_(mapped),
       seed_(format::seed_of(output.segment->id, output.record.map_id)) {}
 
-void OutputReader::prefetch(const StoredOutput& output, Bytes mapped, std::uint32_t partition) {
+void OutputReader::prefetch_entry(const StoredOutput& output, Bytes mapped,
+                                  std::uint32_t partition) {
   // A prefetch never faults, so it needs no guard.
   const std::uint64_t position = likely_position(output.record, partition);
   if (position < output.record.piece_count)
     __builtin_prefetch(entry_bytes(output.record, mapped, position).data());
+}
+
+void OutputReader::prefetch_piece(const StoredOutput& output, Bytes mapped,
+                                  std::uint32_t partition) {
+  // Enough to start the page walk, and the processor's own prefetcher.
+  constexpr std::uint64_t kCacheLine = 64;
+  constexpr std::uint64_t kAhead = 4 * kCacheLine;
+  const std::uint64_t position = likely_position(output.record, partition);
+  format::IndexEntry entry;
+  if (position == output.record.piece_count ||
+      !guarded_copy(&entry, entry_bytes(output.record, mapped, position)) ||
+      entry.file_offset > mapped.size() - kAhead) {
+    return;
+  }
+  for (std::uint64_t line = 0; line < kAhead; line += kCacheLine)
+    __builtin_prefetch(&mapped[entry.file_offset + line]);
 }
 
 bool OutputReader::seek(std::uint32_t partition, std::uint64_t offset) {

@@ -14,8 +14,10 @@ class OutputReader {
   // `mapped` is the start of the segment, and covers the output.
   OutputReader(const StoredOutput& output, Bytes mapped);
 
-  // Starts loading the index entry that a seek to this partition will most likely need.
-  static void prefetch(const StoredOutput& output, Bytes mapped, std::uint32_t partition);
+  // These start loading what a read of this partition will most likely need. The second one reads
+  // the entry that the first one asked for.
+  static void prefetch_entry(const StoredOutput& output, Bytes mapped, std::uint32_t partition);
+  static void prefetch_piece(const StoredOutput& output, Bytes mapped, std::uint32_t partition);
 
   // Moves to the first piece at or after this place.
   [[nodiscard]] bool seek(std::uint32_t partition, std::uint64_t offset);

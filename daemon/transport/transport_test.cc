@@ -63,7 +63,10 @@ TEST_CASE_METHOD(Pair, "a closed link, and a port where nobody listens, are repo
   accepted->close();
   CHECK_FALSE(dialled->wait_for_failure().empty());
   CHECK_FALSE(dialled->send("late").get());
-  CHECK(TestLink::dial(*client, client_loops[0], port)->wait_for_failure() == "Connection refused");
+  // UCX reports it as refused or as reset, depending on which system call sees it first.
+  CHECK(TestLink::dial(*client, client_loops[0], port)
+            ->wait_for_failure()
+            .starts_with("Connection re"));
 }
 
 TEST_CASE_METHOD(Pair, "closing frees a buffer that the peer never collects") {

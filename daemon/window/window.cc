@@ -38,16 +38,25 @@ void Region::shrink(std::size_t size) {
   size_ = size;
 }
 
+WindowShare::WindowShare(std::shared_ptr<Window> window)
+    : window_(std::move(window)), counted_(window_->shares_) {}
+
+std::size_t WindowShare::size() const {
+  return window_->size() / std::max<std::size_t>(2, window_->shares_);
+}
+
+std::optional<Region> WindowShare::lend(std::size_t least, std::size_t most) const {
+  return window_->lend(least, most);
+}
+
 Result<Window::Created> Window::create(std::size_t wanted, MemoryBudget& budget,
                                        Registrar* registrar, Counter& open_windows) {
-  // The extra eighth is for the piece tables of its batches, which are copied into messages.
-  const auto borrow = [&budget](std::size_t size) { return budget.borrow(size + size / 8); };
+  // No window takes more than a quarter of what is left, so that later clients get one too.
   std::size_t size = whole_pages(std::clamp(wanted, kMinWindowBytes, kMaxWindowBytes));
-  std::optional<Reservation> memory = borrow(size);
-  while (!memory && size > kMinWindowBytes) {
+  while (size > kMinWindowBytes && size > budget.borrowable() / 4)
     size = std::max(whole_pages(size / 2), kMinWindowBytes);
-    memory = borrow(size);
-  }
+  // The extra eighth is for the piece tables of its batches, which are copied into messages.
+  std::optional<Reservation> memory = budget.borrow(size + size / 8);
   if (!memory) {
     return fail(Code::kResourceExhausted,
                 "no memory for a window: {} of the daemon's {} budget is in use",
@@ -75,7 +84,7 @@ Window::Window(Reservation memory, Mapping mapping, std::unique_ptr<Registration
 
 // The lowest offset wins, which keeps the pages in use few, and warm in the cache.
 std::optional<Region> Window::lend(std::size_t least, std::size_t most) {
-  most = whole_pages(std::max(least, most));
+  most = std::max(whole_pages(least), most / kPage * kPage);
   const std::scoped_lock lock(mutex_);
   const auto best = std::ranges::max_element(
       free_, {}, [most](const auto& run) { return std::min(run.second, most); });

@@ -41,6 +41,22 @@ class Region {
   std::size_t size_;
 };
 
+// A call's claim on a window. Calls split a window evenly, so that a busy client's calls all stay
+// in shared memory instead of the first few taking all of it.
+class WindowShare {
+ public:
+  explicit WindowShare(std::shared_ptr<Window> window);
+
+  // The most that this call should hold now. Never above half, in case its client stops reading.
+  std::size_t size() const;
+  // A region of `most` bytes, or else the largest one of at least `least`. Never waits.
+  std::optional<Region> lend(std::size_t least, std::size_t most) const;
+
+ private:
+  std::shared_ptr<Window> window_;
+  Counted counted_;
+};
+
 // Safe to use from any thread. Its regions keep it mapped and registered, so it outlasts the last
 // transfer into it.
 class Window : public std::enable_shared_from_this<Window> {
@@ -51,8 +67,8 @@ class Window : public std::enable_shared_from_this<Window> {
     Descriptor descriptor;
   };
 
-  // Halves the size until the budget can spare it. May block while pages are pinned. `registrar`
-  // is null when there is no transport.
+  // Halves the size until the budget can spare it easily. May block while pages are pinned.
+  // `registrar` is null when there is no transport.
   static Result<Created> create(std::size_t wanted, MemoryBudget& budget, Registrar* registrar,
                                 Counter& open_windows);
   Window(Reservation memory, Mapping mapping, std::unique_ptr<Registration> registration,
@@ -60,17 +76,17 @@ class Window : public std::enable_shared_from_this<Window> {
 
   std::size_t size() const { return mapping_.bytes().size(); }
 
-  // A region of `most` bytes, or else the largest one of at least `least`. Never waits.
-  std::optional<Region> lend(std::size_t least, std::size_t most);
-
  private:
   friend class Region;
+  friend class WindowShare;
+  std::optional<Region> lend(std::size_t least, std::size_t most);
   void take_back(std::size_t offset, std::size_t size);
 
   Counted counted_;
   Reservation memory_;
   Mapping mapping_;
   std::unique_ptr<Registration> registration_;
+  Counter shares_ = 0;
   // Guards free_, which maps offsets to lengths.
   std::mutex mutex_;
   std::map<std::size_t, std::size_t> free_;

@@ -25,14 +25,14 @@ TEST_CASE("borrowers leave half of the budget to requests") {
 }
 
 TEST_CASE("a window shrinks to what the budget can spare, and cannot be resized by its client") {
-  MemoryBudget budget(4 * kMiB);
+  MemoryBudget budget(8 * kMiB);
   Counter open = 0;
   {
     const auto created = must(Window::create(16 * kMiB, budget, nullptr, open));
     CHECK(created.window->size() == kMiB);
     CHECK(::ftruncate(created.descriptor.get(), 0) != 0);
     CHECK(::ftruncate(created.descriptor.get(), 2 * kMiB) != 0);
-    const Reservation crowd = must(budget.reserve(kMiB, "a test"));
+    const Reservation crowd = must(budget.reserve(3 * kMiB, "a test"));
     check_error(error_of(Window::create(kMiB, budget, nullptr, open)), Code::kResourceExhausted,
                 "no memory for a window");
   }
@@ -44,12 +44,13 @@ TEST_CASE("regions never overlap, and all their space comes back") {
   MemoryBudget budget(64 * kMiB);
   Counter open = 0;
   const auto window = must(Window::create(kMiB, budget, nullptr, open)).window;
+  const WindowShare share(window);
   in_parallel(4, [&](std::size_t thread) {
     std::mt19937 random(thread);
     const auto mark = static_cast<std::byte>(thread + 1);
     std::list<Region> held;
     for (int step = 0; step < 500; ++step) {
-      if (auto region = window->lend(4 * kKiB, random() % (64 * kKiB))) {
+      if (auto region = share.lend(4 * kKiB, random() % (64 * kKiB))) {
         region->shrink(1 + random() % region->size());
         std::ranges::fill(region->buffer().bytes, mark);
         held.push_back(std::move(*region));
@@ -61,9 +62,12 @@ TEST_CASE("regions never overlap, and all their space comes back") {
       held.pop_front();
     }
   });
-  const auto whole = window->lend(kMiB, kMiB);
+  const auto whole = share.lend(kMiB, kMiB);
   CHECK(whole);
-  CHECK_FALSE(window->lend(1, 1));
+  CHECK_FALSE(share.lend(1, 1));
+  CHECK(share.size() == kMiB / 2);
+  const std::array others{WindowShare(window), WindowShare(window), WindowShare(window)};
+  CHECK(share.size() == kMiB / 4);
 }
 
 }  // namespace shuffled::testing

@@ -164,8 +164,7 @@ TEST_CASE("a dead peer is blamed as a location, and a dead or frozen local daemo
   must(fetch_all(client, {output}, {10}));
   source.kill();
   const Error dead = error_of(fetch_all(client, {output}, {10}));
-  check_error(dead, Code::kUnavailable,
-              "peer " + output.location.address + ": cannot connect: Connection refused");
+  check_error(dead, Code::kUnavailable, "peer " + output.location.address + ": cannot connect");
   CHECK((dead.scope == Scope::kLocation && dead.location == output.location));
   CHECK(must(client.remove(kApp, kShuffle, {&output.location, 1})).failures.at(0).location ==
         output.location);

@@ -1,0 +1,119 @@
+"""Measures publish and fetch on two daemons, each beside what the machine does without them."""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tools.cluster import ROOT, CommandError, Daemon, cluster, run, scratch_directory
+
+BASELINE = ROOT / "bazel-bin" / "tests" / "bench" / "baseline"
+BLOCK_SIZES = ["1 KiB", "4 KiB", "64 KiB", "1 MiB", "16 MiB"]
+# What `shuffle-ctl bench` stores by default.
+TOTAL = "512 MiB"
+TCP_WRITE_SIZES = ["128 KiB", "1 MiB"]
+BASELINES = {"remote fetch": "one TCP stream", "local fetch": "memcpy", "publish": "file write"}
+IDLE_SECONDS = 10
+
+
+@dataclass
+class Row:
+    case: str
+    baseline: str
+    unit: str
+    ours: float
+    theirs: float
+    ratio: float
+
+
+def measure_baselines(work: Path) -> dict[str, list[float]]:
+    """Each phase's baseline, in every variant that it has."""
+    return {
+        "remote fetch": [float(run([BASELINE, "tcp", size])) for size in TCP_WRITE_SIZES],
+        "local fetch": [float(run([BASELINE, "memcpy", TOTAL]))],
+        "publish": [float(run([BASELINE, "write", TOTAL, work / "plain-file"]))],
+    }
+
+
+def measure_daemons(reader: Daemon, source: Daemon, size: str) -> dict[str, float]:
+    report = reader.json(
+        "bench", "--source-socket", source.socket, "--block-size", size, "--random", "--seconds", 1
+    )
+    return {phase["name"]: phase["megabytes_per_second"] for phase in report["phases"]}
+
+
+def measure_idle(daemons: list[Daemon]) -> Row:
+    """The daemons are still connected, so this includes their heartbeats."""
+    before = [daemon.cpu_seconds() for daemon in daemons]
+    time.sleep(IDLE_SECONDS)
+    used = max(daemon.cpu_seconds() - start for daemon, start in zip(daemons, before, strict=True))
+    percent = 100 * used / IDLE_SECONDS
+    return Row(
+        "idle daemon", "1% of a core", "% of a core", round(percent, 3), 1, round(1 / percent, 2)
+    )
+
+
+def measure(work: Path, rounds: int) -> list[Row]:
+    ours: dict[tuple[str, str], list[float]] = defaultdict(list)
+    theirs: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
+    with cluster(work, 2) as (reader, source):
+        for number in range(rounds):
+            for size in BLOCK_SIZES:
+                print(f"round {number + 1} of {rounds}: {size} blocks", file=sys.stderr)
+                baselines = measure_baselines(work)
+                rates = measure_daemons(reader, source, size)
+                for phase in BASELINES:
+                    ours[phase, size].append(rates[phase])
+                    theirs[phase, size].append(baselines[phase])
+        idle = measure_idle([reader, source])
+    rows = []
+    for phase, baseline in BASELINES.items():
+        for size in BLOCK_SIZES:
+            our = statistics.median(ours[phase, size])
+            # A baseline is judged by the variant that suits it best.
+            their = max(map(statistics.median, zip(*theirs[phase, size], strict=True)))
+            rows.append(
+                Row(
+                    f"{phase}, {size}",
+                    baseline,
+                    "MB/s",
+                    round(our),
+                    round(their),
+                    round(our / their, 2),
+                )
+            )
+    return [*rows, idle]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev bench transport", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print only a list of rows")
+    parser.add_argument(
+        "--rounds", type=int, default=3, choices=range(1, 10), metavar="N", help="default: 3"
+    )
+    arguments = parser.parse_args()
+    try:
+        with scratch_directory() as work:
+            rows = measure(work, arguments.rounds)
+    except KeyboardInterrupt:
+        return 130
+    except CommandError as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 1
+    if arguments.json:
+        print(json.dumps([asdict(row) for row in rows], indent=2))
+        return 0
+    print(f"{'CASE':<22}{'BASELINE':<16}{'OURS':>8}{'THEIRS':>8}{'RATIO':>8}  UNIT")
+    for row in rows:
+        print(
+            f"{row.case:<22}{row.baseline:<16}{row.ours:>8}{row.theirs:>8}{row.ratio:>8.2f}  {row.unit}"
+        )
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tools.cluster import Daemon
+
+
+@pytest.fixture
+def work():
+    """Not tmp_path, which is too long for a socket and closed to other users."""
+    with tempfile.TemporaryDirectory(prefix="shuffled-test-", dir="/tmp") as path:
+        Path(path).chmod(0o755)
+        yield Path(path)
+
+
+@pytest.fixture
+def start(work):
+    """Starts daemons. Each must stop cleanly, which is also how a sanitizer's report shows."""
+    daemons = []
+
+    def start_daemon(*flags, **options):
+        daemons.append(Daemon(work / f"node{len(daemons)}", *flags, **options))
+        return daemons[-1]
+
+    yield start_daemon
+    unclean = [daemon for daemon in daemons if daemon.stop() != 0]
+    assert not unclean, unclean[0].log.read_text()
+
+
+@pytest.fixture
+def daemon(start):
+    return start()
+
+
+@pytest.fixture
+def put(work):
+    """Returns the words of a `put` command with one file for each block."""
+
+    def put_words(*blocks, app="etl", shuffle=0, map_id=0):
+        files = [work / f"block-{map_id}-{partition}" for partition in range(len(blocks))]
+        for file, block in zip(files, blocks, strict=True):
+            file.write_bytes(block)
+        return ["put", "--app", app, "--shuffle", shuffle, "--map", map_id, *files]
+
+    return put_words
+
+
+@pytest.fixture
+def get():
+    """Returns the words of a `get` command."""
+
+    def get_words(partition=0, maps=0, app="etl", shuffle=0):
+        return ["get", "--app", app, "--shuffle", shuffle, "--partition", partition, "--maps", maps]
+
+    return get_words
+
+
+@pytest.fixture
+def refused():
+    """Runs a command that must fail with `status`, and returns its standard error."""
+
+    def run_refused(command, status=1, **options):
+        words = [word if isinstance(word, bytes) else str(word) for word in command]
+        done = subprocess.run(words, capture_output=True, timeout=60, check=False, **options)
+        assert done.returncode == status, done.stderr
+        return done.stderr.decode()
+
+    return run_refused

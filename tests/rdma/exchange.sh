@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Runs in the guest: two daemons exchange blocks over Soft-RoCE. test_rdma.py judges what it leaves.
+set -euo pipefail
+PATH=$(dirname "$0")/../../dist/bin:$PATH
+cd /tmp
+trap 'cp ./*.log /out' EXIT
+declare -A pids
+
+start() {
+  local name=$1
+  shift
+  # Under emulation the first connection can take a quarter of a minute.
+  shuffled --socket "$name.sock" --data-dir "$name" --memory 128m --workers 1 \
+    --set peers.timeout=120s --set fetch_timeout=180s "$@" 2>>"$name.log" &
+  pids[$name]=$!
+  ctl "$name" wait --timeout 120
+}
+ctl() { shuffle-ctl --socket "$1.sock" "${@:2}"; }
+get() { ctl "$1" get --app rdma --shuffle 0 --partition 0-5 --maps 0 --from "$2"; }
+packets() { cat /sys/class/infiniband/rxe{0,1}/ports/1/hw_counters/rcvd_pkts; }
+tcp_segments() { awk '/^Tcp: [0-9]/ {print $11}' /proc/net/snmp; }
+
+start a --listen 10.77.0.1/32:7733
+# v1 is the first interface with an RDMA port.
+start b --listen rdma:7733 --ucx IB_TRAFFIC_CLASS=104
+for name in a b; do
+  for size in 0 1 1000 40000 1048576 17000001; do head -c $size /dev/urandom >"$name.$size"; done
+  ctl $name put --app rdma --shuffle 0 --map 0 $name.{0,1,1000,40000,1048576,17000001}
+  cat $name.{0,1,1000,40000,1048576,17000001} >"$name.all"
+done
+stat -c %s a.all >/out/size
+
+{ packets && tcp_segments; } >/out/counters.before
+get b 10.77.0.1:7733 | cmp - a.all
+{ packets && tcp_segments; } >/out/counters.between
+get a 10.77.0.2:7733 | cmp - b.all
+{ packets && tcp_segments; } >/out/counters.after
+for name in a b; do
+  ctl $name --json status >"/out/$name.status"
+  ctl $name --json peers >"/out/$name.peers"
+done
+ctl b peers
+
+# Many small blocks, and unregistered memory for a client with no window.
+ctl b --json bench --source-socket a.sock --block-size 1k --blocks 4096 --seconds 0 >/out/small.bench
+ctl b --no-window get --app rdma --shuffle 0 --partition 4 --maps 0 --from 10.77.0.1:7733 | cmp - a.1048576
+
+# The source comes back after kill -9, first with RDMA and then as a node that has none.
+for transport in rdma tcp; do
+  kill -9 "${pids[a]}"
+  wait "${pids[a]}" || true
+  if [[ $transport == rdma ]]; then
+    start a --listen 10.77.0.1/32:7733
+  else
+    start a --listen v0:7733 --ucx TLS=tcp --ucx NET_DEVICES=v0 --ucx SOCKADDR_TLS_PRIORITY=tcp
+  fi
+  ctl b get --app rdma --shuffle 0 --partition 4 --maps 0 --from 10.77.0.1:7733 | cmp - a.1048576
+  ctl b --json peers >"/out/b.peers.$transport"
+done
+
+kill "${pids[@]}"
+for pid in "${pids[@]}"; do wait "$pid"; done

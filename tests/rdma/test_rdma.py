@@ -1,0 +1,65 @@
+"""Two daemons on Soft-RoCE in an emulated guest. exchange.sh compares every byte."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tools.cluster import ROOT
+
+HERE = Path(__file__).parent
+RDMA_MTU = 4096
+
+pytestmark = pytest.mark.timeout(1200)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    output = tmp_path_factory.mktemp("guest")
+    cache = Path(os.environ["SHUFFLED_CACHE"]) / "rdma-guest"
+    job = HERE / "exchange.sh"
+    done = subprocess.run(
+        ["bash", HERE / "boot.sh", cache, output, job, ROOT, ROOT / ".env"], check=False
+    )
+    assert done.returncode == 0, "".join(log.read_text() for log in sorted(output.glob("?.log")))
+    return output
+
+
+def load(path):
+    return json.loads(path.read_text())
+
+
+@pytest.mark.parametrize(
+    ("device", "start", "end"), [(1, "before", "between"), (0, "between", "after")]
+)
+def test_the_readers_device_counts_the_bytes_and_tcp_does_not(out, device, start, end):
+    before, after = (
+        [int(n) for n in (out / f"counters.{when}").read_text().split()] for when in (start, end)
+    )
+    needed = int((out / "size").read_text()) / RDMA_MTU
+    packets, tcp_segments = after[device] - before[device], after[2] - before[2]
+    print(f"rxe{device} received {packets} packets for {needed:.0f} of data; TCP {tcp_segments}")
+    assert needed <= packets <= 1.5 * needed
+    assert tcp_segments < 100
+
+
+@pytest.mark.parametrize(("name", "device"), [("a", "rxe0:1"), ("b", "rxe1:1")])
+def test_bytes_land_in_the_window_and_peers_names_verbs(out, name, device):
+    size = int((out / "size").read_text())
+    traffic = load(out / f"{name}.status")["traffic"]
+    assert (traffic["fetched_remote_bytes"], traffic["served_bytes"]) == (size, size)
+    assert traffic["inline_bytes"] == 0
+    (peer,) = load(out / f"{name}.peers")["peers"]
+    assert (peer["transport"], peer["device"], peer["rdma"]) == ("rc_verbs", device, True)
+
+
+def test_small_blocks_go_by_verbs_too(out):
+    assert load(out / "small.bench")["transport"] == "rc_verbs on rxe1:1"
+
+
+@pytest.mark.parametrize(("how", "transport"), [("rdma", "rc_verbs"), ("tcp", "tcp")])
+def test_a_restarted_peer_is_reached_by_what_it_now_has(out, how, transport):
+    (peer,) = load(out / f"b.peers.{how}")["peers"]
+    assert (peer["transport"], peer["rdma"]) == (transport, how == "rdma")

@@ -1,0 +1,170 @@
+"""Starting, configuring and stopping shuffled."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tools.cluster import BIN, ROOT, run
+
+SHUFFLED = BIN / "shuffled"
+
+
+def check_config(*flags):
+    return json.loads(run([SHUFFLED, "--check-config", *flags]))
+
+
+def listening_addresses(daemon):
+    """As /proc spells them, such as 0100007F:1E35."""
+    sockets = {os.readlink(link) for link in Path(f"/proc/{daemon.process.pid}/fd").iterdir()}
+    rows = [
+        line.split()
+        for table in ("tcp", "tcp6")
+        for line in Path("/proc/net", table).read_text().splitlines()
+    ]
+    return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+
+
+def test_check_config_prints_the_values_in_effect_and_starts_nothing(work):
+    file = work / "fleet.json"
+    file.write_bytes(
+        b'\xef\xbb\xbf// all nodes\r\n{"listen": "127.0.0.0/8:7000", "advertise": "node7",\r\n'
+        b'"memory": "512 MB", "data_dirs": ["disk"], "ucx": {"IB_GID_INDEX": 3}}\r\n'
+    )
+    config = check_config(
+        "--config", file, "--memory", "4g", "--busy-poll", "--set", "peers.timeout=1min"
+    )
+    assert (config["listen"], config["advertise"]) == ("127.0.0.1:7000", "node7:7000")
+    assert (config["memory"], config["busy_poll"], config["peers"]["timeout"]) == (
+        "4GiB",
+        True,
+        "1min",
+    )
+    assert config["data_dirs"] == [str(work / "disk")]
+    assert (config["ucx"]["IB_GID_INDEX"], config["ucx"]["NET_DEVICES"]) == ("3", "lo")
+    assert list(work.iterdir()) == [file]
+
+
+def test_the_manual_lists_every_setting_and_its_example_loads(work):
+    manual = (ROOT / "docs" / "configuration.md").read_text()
+    names = set()
+    for key, value in check_config().items():
+        names |= (
+            {f"{key}.{inner}" for inner in value} if value and isinstance(value, dict) else {key}
+        )
+    assert names <= set(re.findall(r"^\| `([a-z_.]+)`", manual, re.MULTILINE))
+    (work / "example.json").write_text(re.search(r"```jsonc\n(.*?)```", manual, re.DOTALL)[1])
+    assert check_config("--config", work / "example.json", "--listen", "lo")["memory"] == "4GiB"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--memory lots", "--memory: 'memory': 'lots' is not a size"),
+        ("--set wrokers=2", "did you mean 'workers'?"),
+        ("--ucx NO_SUCH=1", "'ucx.NO_SUCH'"),
+        ("--listen 203.0.113.0/24:1", "matches no address or interface"),
+        ("--config /absent.json", "/absent.json"),
+        ("--frobnicate", "--frobnicate"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(refused, flags, cause):
+    assert cause in refused([SHUFFLED, "--check-config", *flags.split()], status=2)
+
+
+def test_ports_are_opened_only_on_the_listen_address_and_none_without_one(start, put, get):
+    alone, listening = start(listen=None), start(listen="lo:0")
+    alone.ctl(*put(b"local"))
+    assert alone.ctl(*get()) == b"local"
+    assert listening_addresses(alone) == []
+    assert {address.split(":")[0] for address in listening_addresses(listening)} == {"0100007F"}
+
+
+def test_a_ucx_setting_reaches_ucx(start):
+    daemon = start("--workers", 3, "--ucx", "TCP_PORT_RANGE=20110-20139")
+    ports = sorted(int(address.split(":")[1], 16) for address in listening_addresses(daemon))
+    ports.remove(int(daemon.address.split(":")[1]))
+    assert len(ports) == 3
+    assert all(20110 <= port <= 20139 for port in ports)
+
+
+def test_peers_are_reached_by_their_advertised_name_with_busy_polling(start, put, get):
+    source, reader = start("--advertise", "localhost", "--busy-poll", "--workers", 1), start()
+    address = source.json(*put(b"polled"))["location"]["address"]
+    assert address.startswith("localhost:")
+    assert reader.ctl(*get(), "--from", address) == b"polled"
+
+
+def test_a_second_daemon_on_a_socket_directory_or_port_is_refused(daemon, put, get, refused, work):
+    daemon.ctl(*put(b"kept"))
+    socket, data = ["--socket", work / "other"], ["--data-dir", work / "other-data"]
+    (work / "file").write_text("precious")
+    cases = {
+        f"socket {daemon.socket}: it is in use": ["--socket", daemon.socket, *data],
+        f"data directory {daemon.data}: it is in use": [*socket, "--data-dir", daemon.data],
+        f"cannot listen on {daemon.address}: the port is in use": [
+            *socket,
+            *data,
+            "--listen",
+            daemon.address,
+        ],
+        "is not a socket": ["--socket", work / "file", *data],
+        "is not a directory": [*socket, "--data-dir", work / "file"],
+    }
+    for cause, flags in cases.items():
+        assert cause in refused([SHUFFLED, *flags])
+    assert (work / "file").read_text() == "precious"
+    assert daemon.ctl(*get()) == b"kept"
+
+
+def test_outputs_spread_over_directories_and_survive_a_restart(start, put, get, work):
+    daemon = start("--data-dir", work / "second")
+    for map_id in range(4):
+        daemon.ctl(*put(b"%d" % map_id, map_id=map_id))
+    before = daemon.json("status")
+    assert [directory["stored_bytes"] for directory in before["data_directories"]] == [2, 2]
+    daemon.process.send_signal(signal.SIGHUP)
+    assert daemon.stop() == 0
+    assert not daemon.socket.exists()
+    daemon.start()
+    assert daemon.json("status")["location"] == before["location"]
+    assert daemon.ctl(*get(maps="0-3")) == b"0123"
+
+
+def test_it_stops_cleanly_with_calls_open_and_a_peer_frozen(start, put, get):
+    daemon, frozen = start(), start()
+    frozen.ctl(*put(bytes(50 * 2**20)))
+    fetch = daemon.command("--retry", 0, *get(), "--from", frozen.address)
+    with subprocess.Popen(fetch, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as reader:
+        reader.stdout.read(1)
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            reader.stdout.read(2 * 2**20)
+            assert daemon.stop() == 0
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+        assert b"UNAVAILABLE" in reader.communicate()[1]
+
+
+@pytest.mark.optimised
+def test_real_memory_stays_within_the_budget_on_a_shuffle_ten_times_its_size(start):
+    def resident(daemon):
+        """File pages are left out: they are the page cache, which the kernel takes back."""
+        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+        return sum(int(size) * 1024 for size in re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))
+
+    daemons = reader, source = start("--memory", "64m"), start("--memory", "64m")
+    idle = [resident(daemon) for daemon in daemons]
+    shape = ["--block-size", "16k", "--blocks", 40960, "--threads", 8, "--seconds", 0]
+    growth = []
+    with subprocess.Popen(
+        reader.command("bench", *shape, "--source-socket", source.socket)
+    ) as bench:
+        while bench.poll() is None:
+            growth += [resident(daemon) - base for daemon, base in zip(daemons, idle, strict=True)]
+    assert bench.returncode == 0
+    assert 0 < max(growth) < 64 * 2**20

@@ -1,0 +1,313 @@
+"""The API as a client sees it that has only the .proto files."""
+
+import importlib
+import mmap
+import os
+import queue
+import re
+import signal
+import socket
+import sys
+from types import SimpleNamespace
+
+import google_crc32c
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from tools.cluster import ROOT, run
+
+APP = {"name": "etl"}
+TOKEN = b"t" * 16
+BEGIN = {"app": APP, "map_id": 7, "partition_count": 3}
+START = {"app": APP, "partition_end": 3, "sources": [{"map_ids": [7]}]}
+INVALID = grpc.StatusCode.INVALID_ARGUMENT
+
+
+@pytest.fixture(scope="module")
+def pb(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("generated")
+    outputs = [f"--python_out={folder}", f"--grpc_python_out={folder}"]
+    files = (ROOT / "proto" / "shuffled" / "v1").glob("*.proto")
+    run([sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'proto'}", *outputs, *files])
+    sys.path.insert(0, str(folder))
+    modules = [
+        importlib.import_module(f"shuffled.v1.{name}")
+        for name in ("types_pb2", "shuffle_pb2", "shuffle_pb2_grpc")
+    ]
+    sys.path.pop(0)
+    return SimpleNamespace(
+        folder=folder, **{name: value for module in modules for name, value in vars(module).items()}
+    )
+
+
+class Api:
+    def __init__(self, pb, daemon):
+        self.pb = pb
+        self.daemon = daemon
+        self.channel = grpc.insecure_channel(
+            f"unix:{daemon.socket}", [("grpc.use_local_subchannel_pool", 1)]
+        )
+        self.stub = pb.ShuffleServiceStub(self.channel)
+
+    def publish(self, *requests):
+        return list(
+            self.stub.Publish(iter([self.pb.PublishRequest(**fields) for fields in requests]))
+        )[-1].output
+
+    def put(self, data):
+        append = {"partitions": [0], "lengths": [len(data)], "data": data}
+        return self.publish(
+            {"begin": BEGIN, "append": append, "commit": {"token": TOKEN, "size": len(data)}}
+        )
+
+    def fetch(self, **changes):
+        """Returns the non-empty blocks by partition."""
+        responses = list(self.stub.Fetch(iter([self.pb.FetchRequest(start=START | changes)])))
+        assert responses[-1].complete
+        blocks = {}
+        for batch in (batch for response in responses for batch in response.batches):
+            data = batch.data
+            for partition, length, checksum in zip(
+                batch.partitions, batch.lengths, batch.checksums, strict=True
+            ):
+                assert google_crc32c.value(data[:length]) == checksum
+                blocks[partition] = blocks.get(partition, b"") + data[:length]
+                data = data[length:]
+        return blocks
+
+    def open(self, method, first):
+        """Starts a streaming call. Putting None in the queue half-closes it."""
+        requests = queue.Queue()
+        requests.put(first)
+        return requests, method(iter(requests.get, None))
+
+    def open_window(self):
+        _, self.window_call = self.open(self.stub.OpenWindow, self.pb.OpenWindowRequest(size=2**20))
+        window = next(self.window_call)
+        (descriptor,) = self.collect(window.ticket)
+        with open(descriptor, "r+b") as file:
+            return window, mmap.mmap(file.fileno(), window.size)
+
+    def collect(self, ticket):
+        with socket.socket(socket.AF_UNIX) as side:
+            side.connect(f"{self.daemon.socket}.window")
+            side.sendall(ticket)
+            return socket.recv_fds(side, 1, 1)[1]
+
+    def error_of(self, code, cause, call, *arguments, **options):
+        with pytest.raises(grpc.RpcError) as raised:
+            call(*arguments, **options)
+        error = self.pb.Error.FromString(
+            dict(raised.value.trailing_metadata())["shuffled-error-bin"]
+        )
+        assert (raised.value.code(), error.code) == (code, code.value[0]), error.message
+        assert cause in error.message
+        return error
+
+
+@pytest.fixture
+def api(pb, daemon):
+    api = Api(pb, daemon)
+    with api.channel:
+        yield api
+
+
+def test_health_and_reflection_are_served(api):
+    reply = health_pb2_grpc.HealthStub(api.channel).Check(health_pb2.HealthCheckRequest())
+    assert reply.status == reply.SERVING
+    reflection = ProtoReflectionDescriptorDatabase(api.channel)
+    assert {"shuffled.v1.ShuffleService", "shuffled.v1.NodeService"} <= set(
+        reflection.get_services()
+    )
+    assert (
+        reflection.FindFileContainingSymbol("shuffled.v1.Batch").name == "shuffled/v1/shuffle.proto"
+    )
+
+
+def test_the_manuals_python_example_runs(pb, daemon):
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL
+    )
+    variables = [f"PYTHONPATH={pb.folder}", f"SHUFFLED_SOCKET={daemon.socket}"]
+    assert run(["env", *variables, sys.executable, "-c", example]) == b"b'third'\n"
+
+
+def test_inline_pieces_of_any_size_and_order_make_blocks(api, pb, start):
+    big = os.urandom(3_000_000)
+    checksums = [google_crc32c.value(big), google_crc32c.value(b"a")]
+    output = api.publish(
+        {"begin": BEGIN},
+        {
+            "append": {
+                "partitions": [2, 0],
+                "lengths": [len(big), 1],
+                "checksums": checksums,
+                "data": big + b"a",
+            }
+        },
+        {"append": {"partitions": [0, 1, 2], "lengths": [1, 0, 1], "data": b"bc"}},
+        {"commit": {"token": TOKEN, "size": len(big) + 3}},
+    )
+    assert api.fetch() == {0: b"ab", 2: big + b"c"}
+    remote = Api(pb, start())
+    assert remote.fetch(sources=[{"location": output.location, "map_ids": [7]}]) == {
+        0: b"ab",
+        2: big + b"c",
+    }
+    assert api.fetch(resume_at={"partition": 2, "offset": 65536}) == {2: big[65536:] + b"c"}
+    assert api.fetch(sources=[]) == {}
+
+
+def test_a_commit_can_be_repeated_even_after_kill_9(api, pb, daemon):
+    retry = {"begin": BEGIN, "commit": {"token": TOKEN, "size": 4}}
+    api.error_of(grpc.StatusCode.ABORTED, "publish it again", api.publish, retry)
+    output = api.put(b"once")
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    api = Api(pb, daemon)
+    assert api.publish(retry) == output
+    other = {"begin": BEGIN, "commit": {"token": b"u" * 16}}
+    assert (
+        api.error_of(grpc.StatusCode.ALREADY_EXISTS, "map 7", api.publish, other).winner == output
+    )
+    assert api.fetch() == {0: b"once"}
+
+
+def test_the_daemon_verifies_for_a_client_that_does_not(api, daemon):
+    api.put(b"precious bytes")
+    (segment,) = daemon.data.rglob("*.seg")
+    with segment.open("r+b") as file:
+        file.seek(segment.read_bytes().index(b"precious"))
+        file.write(b"P")
+    error = api.error_of(grpc.StatusCode.DATA_LOSS, "fails its checksum", api.fetch)
+    assert (error.scope, error.map_id) == (api.pb.ERROR_SCOPE_OUTPUT, 7)
+
+
+def test_malformed_requests_are_refused_and_nothing_is_lost(api, daemon):
+    api.put(b"kept")
+    begin = {"begin": BEGIN | {"map_id": 8}}
+
+    def append(**changes):
+        return [begin, {"append": {"partitions": [0], "lengths": [2], "data": b"ab"} | changes}]
+
+    publishes = {
+        "exactly one Begin": [{"commit": {"token": TOKEN}}],
+        "one Begin, in its first": [begin, begin],
+        "name must have": [{"begin": BEGIN | {"app": {}}}],
+        "partition count of at least 1": [{"begin": BEGIN | {"partition_count": 0}}],
+        "1 partitions, 2 lengths": append(lengths=[1, 1]),
+        "add up to 4294967295 bytes": append(lengths=[2**32 - 1]),
+        "but 00000001 was sent": append(checksums=[1]),
+        "no region at offset 4096": append(data=None, region_offset=4096),
+        "token must have 16 bytes": [begin, {"commit": {"token": b"short"}}],
+    }
+    for cause, requests in publishes.items():
+        api.error_of(INVALID, cause, api.publish, *requests)
+    api.error_of(grpc.StatusCode.OUT_OF_RANGE, "partition 3", api.publish, *append(partitions=[3]))
+    api.error_of(grpc.StatusCode.ABORTED, "before its commit", api.publish, *append())
+
+    api.error_of(INVALID, "[3, 3) is empty", api.fetch, partition_begin=3)
+    api.error_of(INVALID, "outside the request", api.fetch, resume_at={"map_index": 5})
+    api.error_of(INVALID, "starts at offset 1", api.fetch, resume_at={"offset": 1})
+    api.error_of(
+        INVALID, "port", api.fetch, sources=[{"location": {"address": "a:b"}, "map_ids": [7]}]
+    )
+    api.error_of(INVALID, "must have a Start", list, api.stub.Fetch(iter([api.pb.FetchRequest()])))
+    api.error_of(INVALID, "before its first request", list, api.stub.Fetch(iter([])))
+    api.error_of(
+        grpc.StatusCode.FAILED_PRECONDITION, "window 5 is not open", api.fetch, window_id=5
+    )
+
+    service = "/shuffled.v1.ShuffleService/"
+    for method in ("Publish", "Fetch", "OpenWindow", "AttachApp"):
+        call = api.channel.stream_stream(service + method)(iter([b"\xff\xff\xff"]))
+        api.error_of(INVALID, f"not a valid shuffled.v1.{method}Request", list, call)
+    api.error_of(INVALID, "not a valid", api.channel.unary_unary(service + "Remove"), b"\xff")
+    with socket.socket(socket.AF_UNIX) as stranger:
+        stranger.connect(str(daemon.socket))
+        stranger.sendall(b"GET / HTTP/1.1\r\n\r\n" * 9)
+        stranger.recv(1000)
+
+    assert api.fetch() == {0: b"kept"}
+    assert daemon.json("status")["stored"] == {"apps": 1, "shuffles": 1, "outputs": 1, "bytes": 4}
+
+
+def test_a_window_carries_bytes_both_ways_for_its_own_connection_only(api, pb, daemon):
+    window, memory = api.open_window()
+    assert api.collect(window.ticket) == []
+    stranger = Api(pb, daemon)
+    api.error_of(
+        grpc.StatusCode.FAILED_PRECONDITION, "not open", stranger.fetch, window_id=window.window_id
+    )
+
+    requests, responses = api.open(
+        api.stub.Publish, pb.PublishRequest(begin=BEGIN | {"window_id": window.window_id})
+    )
+    offset = next(responses).regions[-1].offset
+    memory[offset : offset + 6] = b"shared"
+    append = {"partitions": [1], "lengths": [6], "region_offset": offset}
+    requests.put(pb.PublishRequest(append=append, commit={"token": TOKEN, "size": 6}))
+    assert list(responses)[-1].output.size == 6
+
+    requests, responses = api.open(
+        api.stub.Fetch, pb.FetchRequest(start=START | {"window_id": window.window_id})
+    )
+    response = next(responses)
+    region = response.batches[0].region
+    assert (response.complete, memory[region.offset : region.offset + region.length]) == (
+        True,
+        b"shared",
+    )
+    again = START | {"window_id": window.window_id, "partition_end": 1}
+    requests.put(pb.FetchRequest(released_offsets=[region.offset], start=again))
+    response = next(responses)
+    assert (response.complete, list(response.batches[0].lengths)) == (True, [])
+    requests.put(None)
+    assert list(responses) == []
+
+
+def test_wild_window_offsets_fail_their_call_only(api, pb):
+    api.put(bytes(3_000_000))
+    window, _ = api.open_window()
+    begin = BEGIN | {"map_id": 8, "window_id": window.window_id}
+    requests, responses = api.open(api.stub.Publish, pb.PublishRequest(begin=begin))
+    offset = next(responses).regions[0].offset
+    requests.put(
+        pb.PublishRequest(append={"partitions": [0], "lengths": [2**31], "region_offset": offset})
+    )
+    assert "add up to 2147483648" in next(responses).error.message
+    requests.put(None)
+    api.error_of(INVALID, "add up to", list, responses)
+
+    requests, responses = api.open(
+        api.stub.Fetch, pb.FetchRequest(start=START | {"window_id": window.window_id})
+    )
+    requests.put(pb.FetchRequest(released_offsets=[2**60]))
+    assert (
+        "no region at offset"
+        in next(response for response in responses if response.HasField("error")).error.message
+    )
+    requests.put(None)
+    api.error_of(INVALID, "no region at offset", list, responses)
+    assert api.fetch() == {0: bytes(3_000_000)}
+
+
+def test_a_full_budget_refuses_at_once_and_recovers(pb, start):
+    api = Api(pb, start("--memory", "16m"))
+    held = []
+
+    def fill_the_budget():
+        while len(held) < 200:
+            held.append(api.open(api.stub.Publish, pb.PublishRequest(begin=BEGIN)))
+            next(held[-1][1])
+
+    api.error_of(grpc.StatusCode.RESOURCE_EXHAUSTED, "the 'memory' setting", fill_the_budget)
+    for requests, responses in held[:-1]:
+        requests.put(None)
+        api.error_of(grpc.StatusCode.ABORTED, "before its commit", list, responses)
+    api.put(b"room again")
+    assert api.fetch() == {0: b"room again"}

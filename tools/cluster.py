@@ -1,0 +1,125 @@
+"""Private daemons on loopback, for the demo, the benchmarks and the tests."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = Path(os.environ.get("SHUFFLED_BIN", ROOT / "dist" / "bin"))
+
+
+class CommandError(Exception):
+    """A program failed. The message holds what it said."""
+
+
+def run(command: Sequence[object]) -> bytes:
+    """Returns the command's standard output."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, check=False)
+    if done.returncode != 0:
+        said = done.stderr.decode(errors="replace").strip()
+        raise CommandError(f"{Path(words[0]).name} exited with {done.returncode}: {said}")
+    return done.stdout
+
+
+class Daemon:
+    """One shuffled process, with its socket, data and log under `directory`."""
+
+    def __init__(self, directory: Path, *flags: object, listen: str | None = "127.0.0.1:0") -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.socket = directory / "socket"
+        self.data = directory / "data"
+        self.log = directory / "log"
+        self.address = listen or ""
+        self._flags = [str(flag) for flag in flags]
+        self.start()
+
+    def start(self) -> None:
+        """Starts it on the port that it had before, and waits until it is ready."""
+        command = [
+            str(BIN / "shuffled"),
+            "--socket",
+            str(self.socket),
+            "--data-dir",
+            str(self.data),
+        ]
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*command, "--listen", self.address, *self._flags],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            self.address = self._wait_until_ready()["location"]["address"]
+        except BaseException:
+            self.stop(signal.SIGKILL)
+            raise
+
+    def _wait_until_ready(self) -> Any:
+        for _ in range(60):
+            try:
+                return self.json("wait", "--timeout", 1)
+            except CommandError:
+                if self.process.poll() is not None:
+                    break
+        raise CommandError(f"the daemon did not start: {self.log.read_text().strip()}")
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        """Returns its exit status."""
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(timeout=20)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            return self.process.wait()
+
+    def command(self, *words: object) -> list[str]:
+        return [str(word) for word in (BIN / "shuffle-ctl", "--socket", self.socket, *words)]
+
+    def ctl(self, *words: object) -> bytes:
+        return run(self.command(*words))
+
+    def json(self, *words: object) -> Any:
+        return json.loads(self.ctl("--json", *words))
+
+    def cpu_seconds(self) -> float:
+        """The processor time of all of its threads, to the nanosecond."""
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """A temporary directory that is removed on SIGTERM and SIGHUP as well as on Ctrl-C."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _interrupt_once)
+    # A socket's path has at most 107 bytes, which a deep TMPDIR would not leave room for.
+    parent = tempfile.gettempdir()
+    with tempfile.TemporaryDirectory(
+        prefix="shuffled-", dir=parent if len(parent) < 60 else "/tmp"
+    ) as path:
+        yield Path(path)
+
+
+def _interrupt_once(_number: int, _frame: object) -> None:
+    # A second Ctrl-C must not cut the clean-up short.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def cluster(directory: Path, nodes: int) -> Iterator[list[Daemon]]:
+    with ExitStack() as stack:
+        daemons = []
+        for node in range(nodes):
+            daemons.append(Daemon(directory / f"node{node}"))
+            stack.callback(daemons[-1].stop)
+        yield daemons

@@ -1,0 +1,48 @@
+"""Runs every linter, and fails if any of them does."""
+
+import argparse
+import subprocess
+import sys
+
+from tools.cluster import ROOT, run
+from tools.lint import clang_tidy
+
+
+def files(*patterns: str) -> list[str]:
+    listed = run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns])
+    return [name for name in listed.decode().split("\0") if (ROOT / name).is_file()]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev lint", description=__doc__)
+    parser.add_argument("--fix", action="store_true", help="reformat first")
+    cpp = files("*.cc", "*.h")
+    bazel = files("*.bazel", "*.bzl", "WORKSPACE")
+    if parser.parse_args().fix:
+        run(["clang-format", "-i", *cpp])
+        run(["buildifier", *bazel])
+        run(["buf", "format", "--write", "proto"])
+        run(["ruff", "check", "--fix-only"])
+        run(["ruff", "format"])
+
+    commands = {
+        "clang-format": ["clang-format", "--dry-run", "--Werror", *cpp],
+        "buildifier": ["buildifier", "-mode=check", "-lint=warn", *bazel],
+        "buf format": ["buf", "format", "--diff", "--exit-code", "proto"],
+        "buf lint": ["buf", "lint", "proto"],
+        "ruff format": ["ruff", "format", "--quiet", "--diff"],
+        "ruff check": ["ruff", "check", "--quiet"],
+        "mypy": ["mypy", "--no-error-summary", "tools", "tests/bench"],
+        "shellcheck": ["shellcheck", "--external-sources", *files("*.sh", "dev", ".ci/run")],
+    }
+    passed = {
+        name: subprocess.run(words, check=False).returncode == 0 for name, words in commands.items()
+    }
+    passed["clang-tidy"] = clang_tidy.check(files("*.cc"))
+    for name, is_clean in passed.items():
+        print(f"{name:<14}{'ok' if is_clean else 'FAILED'}")
+    return 0 if all(passed.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
