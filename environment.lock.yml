@@ -2,6 +2,7 @@
 name: shuffled
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - _openmp_mutex=4.5=20_gnu
   - alsa-lib=1.2.16.1=h7cc23a3_1

@@ -3,6 +3,7 @@
 name: shuffled
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   # Toolchain. This Bazel build fixes the gRPC and Protobuf versions, and needs Java 21.
   - bazel=7.7.1

@@ -144,8 +144,9 @@ Result<std::chrono::milliseconds> parse_duration(std::string_view text) {
   // Clocks count nanoseconds in 63 bits, and some timeouts are kept as 32 bits of seconds.
   constexpr std::chrono::milliseconds kLongest = std::chrono::years(100);
   const auto count = parse_quantity(text, kTimeSpellings);
-  if (count && std::cmp_less_equal(*count, kLongest.count()))
+  if (count && std::cmp_less_equal(*count, kLongest.count())) {
     return std::chrono::milliseconds(*count);
+  }
   return fail(Code::kInvalidArgument, "'{}' is not a duration; write it like 500ms, 30s or 2h",
               text);
 }

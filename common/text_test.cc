@@ -9,8 +9,9 @@ using namespace std::chrono_literals;
 
 TEST_CASE("sizes are read as people write them") {
   CHECK(must(parse_size("4096")) == 4096);
-  for (const char* text : {"4g", "4G", "4GiB", "4 gib", "4Gi", " 4096m "})
+  for (const char* text : {"4g", "4G", "4GiB", "4 gib", "4Gi", " 4096m "}) {
     CHECK(must(parse_size(text)) == 4 * kGiB);
+  }
   CHECK(must(parse_size("512 MB")) == 512'000'000);
   CHECK(must(parse_size("1.5k")) == 1536);
   for (const char* text :
@@ -25,15 +26,18 @@ TEST_CASE("durations are read as people write them") {
   CHECK(must(parse_duration("0.25")) == 250ms);
   CHECK(must(parse_duration("30 min")) == 30min);
   CHECK(must(parse_duration("7d")) == 168h);
-  for (const char* text : {"soon", "-1s", "5 fortnights", "9999999d"})
+  for (const char* text : {"soon", "-1s", "5 fortnights", "9999999d"}) {
     CHECK_FALSE(parse_duration(text));
+  }
 }
 
 TEST_CASE("exact forms read back to the same value") {
-  for (const std::uint64_t size : {0UL, 1UL, 1536UL, 512'000'000UL, 3 * kGiB})
+  for (const std::uint64_t size : {0UL, 1UL, 1536UL, 512'000'000UL, 3 * kGiB}) {
     CHECK(must(parse_size(format_exact_size(size))) == size);
-  for (const auto time : {0ms, 1500ms, 90'000ms, 86'400'000ms})
+  }
+  for (const auto time : {0ms, 1500ms, 90'000ms, 86'400'000ms}) {
     CHECK(must(parse_duration(format_duration(time))) == time);
+  }
   CHECK(format_size(1536 * kMiB) == "1.5 GiB");
 }
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 namespace shuffled {
 
@@ -78,8 +79,12 @@ struct Cursor {
   std::uint32_t map_index = 0;
   std::uint32_t partition = 0;
   std::uint64_t offset = 0;
+  // It is no part of the place, so comparisons leave it out.
+  std::uint32_t output_tag = 0;
 
-  auto operator<=>(const Cursor&) const = default;
+  auto place() const { return std::tuple(map_index, partition, offset); }
+  auto operator<=>(const Cursor& other) const { return place() <=> other.place(); }
+  bool operator==(const Cursor& other) const { return place() == other.place(); }
 };
 
 }  // namespace shuffled

@@ -37,8 +37,9 @@ fs::path default_daemon_socket() {
   if (::geteuid() == 0) return kSystemSocket;
   // `su` keeps the previous user's XDG_RUNTIME_DIR.
   const char* runtime = std::getenv("XDG_RUNTIME_DIR");
-  if (runtime != nullptr && is_own_directory(runtime))
+  if (runtime != nullptr && is_own_directory(runtime)) {
     return fs::path(runtime) / "shuffled/shuffled.sock";
+  }
   return std::format("/tmp/shuffled-{}/shuffled.sock", ::geteuid());
 }
 

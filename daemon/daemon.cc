@@ -40,8 +40,9 @@ class Daemon {
     buffers_.reset();
     transport_.reset();
     if (!store_) return;
-    if (const Status marked = store_->directories().mark_stopped(); !marked)
+    if (const Status marked = store_->directories().mark_stopped(); !marked) {
       log::warning("{}", marked.error().message);
+    }
   }
 
   Status start(const std::optional<Binding>& binding) {
@@ -91,8 +92,9 @@ class Daemon {
                                           binding.address.port);
     const auto port =
         transport_->listen(address, std::bind_front(&PeerServer::accept, peer_server_.get()));
-    if (!port)
+    if (!port) {
       return fail_in(std::format("cannot listen on {}", binding.address.to_string()), port.error());
+    }
     self.address = advertised_address(config_, binding, *port).to_string();
     peer_server_->start(self);
     return {};

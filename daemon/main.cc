@@ -33,8 +33,9 @@ void add_flags(CLI::App& app, Arguments& arguments) {
     const auto note = [&arguments, flag, section](const std::vector<std::string>& given) {
       for (const std::string& text : given) {
         const std::size_t equals = text.find('=');
-        if (equals == std::string::npos)
+        if (equals == std::string::npos) {
           throw CLI::ValidationError(flag, "'" + text + "' is not KEY=VALUE");
+        }
         arguments.overrides.push_back(
             {flag, section + text.substr(0, equals), {text.substr(equals + 1)}});
       }

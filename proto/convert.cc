@@ -32,6 +32,7 @@ v1::Cursor to_proto(const Cursor& cursor) {
   message.set_map_index(cursor.map_index);
   message.set_partition(cursor.partition);
   message.set_offset(cursor.offset);
+  message.set_output_tag(cursor.output_tag);
   return message;
 }
 
@@ -56,7 +57,7 @@ Output from_proto(const v1::Output& output) {
 }
 
 Cursor from_proto(const v1::Cursor& cursor) {
-  return {cursor.map_index(), cursor.partition(), cursor.offset()};
+  return {cursor.map_index(), cursor.partition(), cursor.offset(), cursor.output_tag()};
 }
 
 Error from_proto(const v1::Error& error) {

@@ -57,8 +57,8 @@ create_environment() {
   rm -rf "$1"
   env "${variables[@]}" HOME="$CACHE/home" MAMBA_ROOT_PREFIX="$CACHE/mamba" \
     CONDA_PKGS_DIRS="$CACHE/mamba/pkgs" \
-    "$installer" env create --quiet --yes --prefix "$1" --file "$2" >&2 </dev/null ||
-    die "$installer could not create the environment from $2"
+    "$installer" env create --yes --prefix "$1" --file "$2" >"$CACHE/install.log" 2>&1 </dev/null ||
+    die "$installer could not create the environment from $2:"$'\n'"$(tail -n 20 "$CACHE/install.log")"
 }
 
 # Runs a step once per stamp file, and one at a time across checkouts that share the cache.
@@ -103,7 +103,7 @@ write_lock() {
   create_environment "$scratch" environment.yml
   {
     printf "# Written by \`./dev lock\` from environment.yml.\n"
-    printf 'name: shuffled\nchannels:\n  - conda-forge\ndependencies:\n'
+    printf 'name: shuffled\nchannels:\n  - conda-forge\n  - nodefaults\ndependencies:\n'
     # The records are named name-version-build.json, and hold no download address in their names.
     find "$scratch/conda-meta" -name '*.json' -printf '%f\n' |
       sed -E 's/^(.*)-([^-]*)-([^-]*)\.json$/  - \1=\2=\3/' | LC_ALL=C sort -t= -k1,1

@@ -18,15 +18,17 @@ std::pair<std::uint32_t, std::uint32_t> block_at(const Cursor& cursor) {
 
 BatchReader::BatchReader(const FetchRequest& request)
     : request_(request), position_{0, request.partitions.begin, 0} {
-  for (const Source& source : request.sources)
+  for (const Source& source : request.sources) {
     maps_.insert(maps_.end(), source.maps.begin(), source.maps.end());
+  }
 }
 
 Status BatchReader::load(const v1::Batch& batch, Bytes data) {
   const int count = batch.lengths_size();
   if (batch.map_indexes_size() != count || batch.partitions_size() != count ||
-      batch.checksums_size() != count)
+      batch.checksums_size() != count) {
     return out_of_order();
+  }
   batch_ = &batch;
   batch_end_ = from_proto(batch.next());
   piece_ = 0;
@@ -38,6 +40,8 @@ Result<const Chunk*> BatchReader::next() {
   if (batch_ == nullptr) return nullptr;
   const bool has_piece = piece_ < batch_->lengths_size();
   if (!has_piece && position_ == batch_end_) {
+    // For its output tag.
+    position_ = batch_end_;
     batch_ = nullptr;
     return nullptr;
   }
@@ -62,7 +66,8 @@ Result<const Chunk*> BatchReader::take_pieces() {
                                position_.partition);
     }
     size += length;
-  } while (++piece_ < batch.lengths_size() &&
+    ++piece_;
+  } while (piece_ < batch.lengths_size() &&
            std::pair(batch.map_indexes(piece_), batch.partitions(piece_)) == block_at(position_));
   const Bytes data = unread_.first(size);
   unread_ = unread_.subspan(size);

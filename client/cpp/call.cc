@@ -71,9 +71,9 @@ class GrpcCall : public Call {
     return finish_step() ? Status() : ended_early();
   }
 
-  Status read(Message& message, milliseconds extra_time) override {
+  Status read(Message& message, milliseconds timeout) override {
     grpc::ByteBuffer bytes;
-    if (outcome_ || !read_bytes(bytes, extra_time)) return ended_early();
+    if (outcome_ || !read_bytes(bytes, timeout)) return ended_early();
     grpc::ProtoBufferReader reader(&bytes);
     if (message.ParseFromZeroCopyStream(&reader)) return {};
     return fail(Code::kInternal, "the daemon's response is not a valid {}", message.GetTypeName());
@@ -88,22 +88,22 @@ class GrpcCall : public Call {
   }
 
  private:
-  bool finish_step(milliseconds extra_time = {}) {
-    const auto deadline =
-        gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                     gpr_time_from_millis((channel_->timeout_ + extra_time).count(), GPR_TIMESPAN));
+  bool finish_step(milliseconds timeout = {}) {
+    if (timeout == milliseconds(0)) timeout = channel_->timeout_;
+    const auto deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                       gpr_time_from_millis(timeout.count(), GPR_TIMESPAN));
     void* tag = nullptr;
     bool ok = false;
     if (queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) return ok;
-    waited_in_vain_ = channel_->timeout_ + extra_time;
+    waited_in_vain_ = timeout;
     context_.TryCancel();
     queue_.Next(&tag, &ok);
     return false;
   }
 
-  bool read_bytes(grpc::ByteBuffer& bytes, milliseconds extra_time) {
+  bool read_bytes(grpc::ByteBuffer& bytes, milliseconds timeout) {
     stream_->Read(&bytes, this);
-    has_read_all_ = !finish_step(extra_time);
+    has_read_all_ = !finish_step(timeout);
     return !has_read_all_;
   }
 
@@ -134,8 +134,9 @@ class GrpcCall : public Call {
     const auto trailer = trailers.find(kErrorTrailer);
     v1::Error error;
     if (trailer != trailers.end() &&
-        error.ParseFromString({trailer->second.data(), trailer->second.size()}))
+        error.ParseFromString({trailer->second.data(), trailer->second.size()})) {
       return Failure(from_proto(error));
+    }
     if (status.error_code() == grpc::StatusCode::UNIMPLEMENTED) {
       return fail(Code::kFailedPrecondition, "the daemon at {} is too old for {}",
                   channel_->socket_, method_);
@@ -165,11 +166,13 @@ std::unique_ptr<Call> GrpcChannel::start(const std::string& method) {
 Result<std::shared_ptr<Channel>> Channel::connect(const std::filesystem::path& socket,
                                                   milliseconds timeout) {
   auto connected = connect_unix(socket);
-  if (!connected && connected.error().code == Code::kUnavailable)
+  if (!connected && connected.error().code == Code::kUnavailable) {
     connected.error().message += "; is shuffled running?";
+  }
   SHUFFLED_TRY(connected);
-  if (::fcntl(connected->get(), F_SETFL, O_NONBLOCK) != 0)
+  if (::fcntl(connected->get(), F_SETFL, O_NONBLOCK) != 0) {
     return fail_errno(errno, "cannot set up the socket");
+  }
   grpc::ChannelArguments arguments;
   // Inline batches then wait in the daemon, under its budget, instead of piling up here.
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);

@@ -21,7 +21,8 @@ class Call {
 
   // If the call has ended, these two return the error that it ended with.
   virtual Status write(const Message& message) = 0;
-  virtual Status read(Message& message, std::chrono::milliseconds extra_time = {}) = 0;
+  // A timeout above 0 replaces the channel's.
+  virtual Status read(Message& message, std::chrono::milliseconds timeout = {}) = 0;
 
   // Half-closes, drops any responses that are left, and returns the call's outcome.
   virtual Status finish() = 0;

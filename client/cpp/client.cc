@@ -34,8 +34,9 @@ Result<Response> unary(Connector& connector, const std::string& method, const Me
 
 template <typename Request>
 void add_locations(Request& request, std::span<const Location> locations) {
-  for (const Location& location : locations)
+  for (const Location& location : locations) {
     *request.add_locations() = shuffled::to_proto(location);
+  }
 }
 
 template <typename Response>

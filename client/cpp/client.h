@@ -53,6 +53,7 @@ class Publisher {
   virtual ~Publisher() = default;
 
   // Appends to a partition's block, in any order of partitions. The bytes are copied.
+  // kAborted if the daemon restarted or the shuffle was removed.
   virtual Status write(std::uint32_t partition, Bytes bytes) = 0;
 
   // Makes the whole output visible. kAlreadyExists, with Error::winner, if another attempt was

@@ -8,13 +8,26 @@
 namespace shuffled::client {
 namespace {
 
+using std::chrono::milliseconds;
+
+// The daemon enforces a fetch's timeout, and knows whom to blame, so it gets a little longer.
+milliseconds patience_for(const FetchRequest& request) {
+  return request.timeout > milliseconds(0) ? request.timeout + std::chrono::seconds(5)
+                                           : milliseconds(0);
+}
+
+milliseconds retry_limit(const Options& options, const FetchRequest& request) {
+  return request.timeout > milliseconds(0) ? std::min(options.retry_for, request.timeout)
+                                           : options.retry_for;
+}
+
 class StreamFetcher : public Fetcher {
  public:
   StreamFetcher(std::shared_ptr<Connector> connector, FetchRequest request)
       : connector_(std::move(connector)),
         request_(std::move(request)),
         reader_(request_),
-        retries_(connector_->options().retry_for) {}
+        retries_(retry_limit(connector_->options(), request_)) {}
 
   // Asks for whatever has not been read yet.
   Status open() {
@@ -68,7 +81,7 @@ class StreamFetcher : public Fetcher {
       if (response_.complete()) return finish();
       next_batch_ = 0;
       SHUFFLED_TRY(release_regions());
-      SHUFFLED_TRY(call_->read(response_, request_.timeout));
+      SHUFFLED_TRY(call_->read(response_, patience_for(request_)));
     }
     retries_.reset();
     const v1::Batch& batch = response_.batches(next_batch_++);
@@ -87,8 +100,9 @@ class StreamFetcher : public Fetcher {
   }
 
   Status finish() {
-    if (!reader_.has_read_all())
+    if (!reader_.has_read_all()) {
       return fail(Code::kInternal, "the daemon ended the fetch before its last block");
+    }
     // Every byte has been read and checked, so how the call ends no longer matters.
     if (session_.window && release_regions()) session_.window->idle_fetches.put(std::move(call_));
     call_.reset();

@@ -35,11 +35,16 @@ class StreamPublisher : public Publisher {
 
   Status write(std::uint32_t partition, Bytes bytes) override {
     SHUFFLED_TRY(state_);
-    if (output_)
+    if (output_) {
       return fail(Code::kFailedPrecondition, "map {} is committed already", begin_.map_id());
-    Status written = append(partition, bytes);
-    if (!written) end(written.error());
-    return written;
+    }
+    const Status written = append(partition, bytes);
+    if (written) return {};
+    // What was sent went with the daemon, so unlike other calls this one cannot be resumed.
+    const Error& error = written.error();
+    return end(error.code == Code::kUnavailable
+                   ? make_error(Code::kAborted, error.message + "; publish it again")
+                   : error);
   }
 
   Result<Output> commit() override {
@@ -139,8 +144,9 @@ class StreamPublisher : public Publisher {
     SHUFFLED_TRY(call_->read(response));
     if (response.has_error()) return Failure(from_proto(response.error()));
     --unanswered_;
-    if (session_.window)
+    if (session_.window) {
       regions_.insert(regions_.end(), response.regions().begin(), response.regions().end());
+    }
     return response;
   }
 

@@ -40,11 +40,13 @@ Status measure_remote(const Workload& workload, const Bench& bench, const Client
   const auto peers = reader.peers();
   SHUFFLED_TRY(peers);
   for (const v1::Peer& peer : peers->peers()) {
-    if (peer.received_bytes() > 0 && peer.location().address().starts_with(source.address))
+    if (peer.received_bytes() > 0 && peer.location().address().starts_with(source.address)) {
       report.transport = std::format("{} on {}", peer.transport(), peer.device());
+    }
   }
-  if (report.transport.empty())
+  if (report.transport.empty()) {
     return fail(Code::kInvalidArgument, "the source is this daemon itself, so nothing was remote");
+  }
   return {};
 }
 

@@ -79,15 +79,19 @@ class BufferedOutput {
   std::string pending_;
 };
 
-// Root sees everyone's apps, and means another user's if it has none of that name itself.
-Result<std::string> id_of_foreign_app(const Client& client, const std::string& name) {
+// Root sees everyone's apps, so a name may mean another user's. Empty for the caller's own.
+Result<std::string> id_of_app(const Client& client, const Settings& settings,
+                              const Remove& remove) {
+  // What the name means on other daemons cannot be seen from here.
+  if (!remove.id.empty() || !settings.secret.empty() || !remove.also_at.empty()) return remove.id;
+  const std::string& name = remove.app;
   const auto listing = client.apps();
   SHUFFLED_TRY(listing);
   std::vector<std::string> ids;
   for (const v1::AppInfo& app : listing->apps()) {
-    if (app.name() != name) continue;
-    if (app.has_owner_uid() && app.owner_uid() == ::geteuid()) return "";
-    ids.push_back(app.id());
+    if (app.name() == name) {
+      ids.push_back(app.has_owner_uid() && app.owner_uid() == ::geteuid() ? "" : app.id());
+    }
   }
   if (ids.size() <= 1) return ids.empty() ? "" : ids.front();
   return fail(Code::kInvalidArgument,
@@ -113,7 +117,9 @@ Status run_put(const Settings& settings, const Put& put) {
 }
 
 Status run_get(const Settings& settings, const Get& get) {
-  const auto client = Client::connect(settings.client);
+  client::Options options = settings.client;
+  if (get.timeout.count() > 0) options.timeout = get.timeout + std::chrono::seconds(5);
+  const auto client = Client::connect(options);
   SHUFFLED_TRY(client);
   const auto fetcher = client->fetch({{get.app, settings.secret},
                                       ShuffleId{get.shuffle},
@@ -138,9 +144,7 @@ Status run_get(const Settings& settings, const Get& get) {
 Status run_remove(const Settings& settings, const Remove& remove) {
   const auto client = Client::connect(settings.client);
   SHUFFLED_TRY(client);
-  const auto id = remove.id.empty() && settings.secret.empty()
-                      ? id_of_foreign_app(*client, remove.app)
-                      : remove.id;
+  const auto id = id_of_app(*client, settings, remove);
   SHUFFLED_TRY(id);
   const auto shuffle =
       remove.shuffle.transform([](std::uint32_t number) { return ShuffleId{number}; });
@@ -166,8 +170,9 @@ Status run_remove(const Settings& settings, const Remove& remove) {
   }
   if (removal->failures.empty()) return {};
   Error first = removal->failures.front();
-  for (const Error& failure : std::span(removal->failures).subspan(1))
+  for (const Error& failure : std::span(removal->failures).subspan(1)) {
     first.message += "; " + failure.message;
+  }
   return Failure(first);
 }
 

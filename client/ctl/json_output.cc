@@ -45,8 +45,9 @@ Json to_json(const Message& message) {
     Json& value = json[field->name()];
     if (field->is_repeated()) {
       value = Json::array();
-      for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i)
+      for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i) {
         value.push_back(value_of(message, field, i));
+      }
     } else if (!field->has_presence() || message.GetReflection()->HasField(message, field)) {
       value = value_of(message, field, 0);
     }

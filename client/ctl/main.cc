@@ -46,8 +46,9 @@ Result<std::string> parse_text(const std::string& text) {
 
 Result<std::uint64_t> parse_block_size(std::string_view text) {
   auto size = parse_size(text);
-  if (size && (*size == 0 || *size > 64 * kGiB))
+  if (size && (*size == 0 || *size > 64 * kGiB)) {
     return fail(Code::kInvalidArgument, "it must be from 1 byte to 64 GiB");
+  }
   return size;
 }
 
@@ -105,8 +106,9 @@ class CommandLine {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
     Status outcome = chosen_();
-    if (outcome && !std::cout.flush())
+    if (outcome && !std::cout.flush()) {
       outcome = fail(Code::kInternal, "cannot write to standard output");
+    }
     if (outcome) return 0;
     const Error& error = outcome.error();
     std::cerr << (settings_.json ? json_text(error)

@@ -34,8 +34,9 @@ std::string format_age(std::uint64_t total) {
 
 std::string describe_status(const v1::GetStatusResponse& status) {
   std::string transport = status.transport();
-  for (const std::string& device : status.devices())
+  for (const std::string& device : status.devices()) {
     transport += (&device == &status.devices(0) ? " on " : ", ") + device;
+  }
   const auto& memory = status.memory();
   const auto& stored = status.stored();
   const auto& traffic = status.traffic();
@@ -122,13 +123,15 @@ Status run_wait(const Settings& settings, milliseconds timeout) {
         std::chrono::ceil<milliseconds>(deadline - Clock::now()), seconds(1));
     const auto status =
         Client::connect(options).and_then([](const Client& client) { return client.status(); });
-    if (status)
+    if (status) {
       return show<v1::GetStatusResponse>(settings, status,
                                          [](const auto& /*status*/) { return std::string(); });
+    }
     if (status.error().code == Code::kInvalidArgument) return Failure(status.error());
-    if (Clock::now() >= deadline)
+    if (Clock::now() >= deadline) {
       return fail_in(std::format("no daemon was ready within {}", format_duration(timeout)),
                      status.error());
+    }
     std::this_thread::sleep_for(milliseconds(20));
     // The default depends on which socket exists, and the daemon may only now have made its own.
     if (!settings.socket_was_given) options.socket = default_client_socket();

@@ -44,10 +44,12 @@ Result<std::vector<MapId>> parse_maps(std::string_view text) {
     const auto range =
         parse_range(std::string_view(item), std::numeric_limits<std::uint64_t>::max());
     SHUFFLED_TRY(range);
-    if (range->last - range->first >= kMostMaps - maps.size())
+    if (range->last - range->first >= kMostMaps - maps.size()) {
       return fail(Code::kInvalidArgument, "it names more than {} maps", kMostMaps);
-    for (std::uint64_t step = 0; step <= range->last - range->first; ++step)
+    }
+    for (std::uint64_t step = 0; step <= range->last - range->first; ++step) {
       maps.emplace_back(range->first + step);
+    }
   }
   return maps;
 }

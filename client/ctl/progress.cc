@@ -14,8 +14,9 @@ namespace shuffled::ctl {
 
 Progress::Progress(std::string label, std::uint64_t total, bool wanted)
     : label_(std::move(label)), total_(total) {
-  if (wanted && ::isatty(STDERR_FILENO) != 0)
+  if (wanted && ::isatty(STDERR_FILENO) != 0) {
     drawer_ = std::jthread([this](const std::stop_token& stop) { draw_until(stop); });
+  }
 }
 
 void Progress::draw_until(const std::stop_token& stop) const {

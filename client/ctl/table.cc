@@ -22,8 +22,9 @@ std::string format_table(std::vector<Row> rows) {
   }
   std::string text;
   for (const Row& row : rows) {
-    for (std::size_t column = 0; column + 1 < row.size(); ++column)
+    for (std::size_t column = 0; column + 1 < row.size(); ++column) {
       text += std::format("{:{}}", row[column], widths[column] + 2);
+    }
     text += row.back() + "\n";
   }
   return text;

@@ -134,8 +134,9 @@ Status Workload::read_request(client::Fetcher& fetcher) const {
     }
     if (chunk.ends_block) ++blocks;
   }
-  if (blocks != maps_)
+  if (blocks != maps_) {
     return fail(Code::kDataLoss, "a request for {} blocks returned {}", maps_, blocks);
+  }
   return {};
 }
 

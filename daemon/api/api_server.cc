@@ -46,7 +46,7 @@ ServerUnaryReactor* unary(Node& node,
     return handler({node, loop, caller}, request, response);
   };
   return serve_unary(*context, node.loops.next(), *in, *out,
-                     {std::move(request), std::move(response), handle});
+                     {node.budget, std::move(request), std::move(response), handle});
 }
 
 StreamReactor* streaming(Node& node, Task<Status> (*handler)(Node&, std::shared_ptr<Stream>),
@@ -158,8 +158,9 @@ class GrpcServer : public ApiServer {
         sockets_loop_, socket, mode, [this](UnixSocket client, const Caller& caller) {
           const absl::Status accepted = connections_->AcceptConnectedEndpoint(
               make_grpc_endpoint(sockets_loop_, std::move(client), caller));
-          if (!accepted.ok())
+          if (!accepted.ok()) {
             log::warning("cannot serve pid {}: {}", caller.pid, accepted.message());
+          }
         });
     SHUFFLED_TRY(calls);
     calls_socket_ = std::move(*calls);

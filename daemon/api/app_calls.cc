@@ -21,8 +21,9 @@ Result<std::vector<Location>> remote_locations(const Node& node, const Locations
     auto location = checked_location(message);
     SHUFFLED_TRY(location);
     if (!node.peers.is_local(*location) &&
-        seen.emplace(location->address, location->node_id).second)
+        seen.emplace(location->address, location->node_id).second) {
       remote.push_back(std::move(*location));
+    }
   }
   return remote;
 }
@@ -41,8 +42,9 @@ Task<> forward_while_any(std::vector<Location>& left, const Forward& forward, Er
 Task<> forward_to_all(Loop& loop, std::vector<Location> targets, Forward forward,
                       Errors& failures) {
   std::vector<Task<>> workers;
-  while (workers.size() < std::min(kForwardsAtOnce, targets.size()))
+  while (workers.size() < std::min(kForwardsAtOnce, targets.size())) {
     workers.push_back(forward_while_any(targets, forward, failures));
+  }
   co_await run_together(loop, std::move(workers));
 }
 
@@ -152,8 +154,9 @@ Task<Status> list_apps(Context context, const v1::ListAppsRequest& request,
                        v1::ListAppsResponse& response) {
   const Owner secret = digest_of(request.secret());
   for (const AppSnapshot& app : context.node.store.registry().snapshot()) {
-    if (may_manage(context.caller, app.key) || app.key.owner == secret)
+    if (may_manage(context.caller, app.key) || app.key.owner == secret) {
       describe(app, *response.add_apps());
+    }
   }
   co_return Status();
 }

@@ -42,8 +42,9 @@ class FetchCall {
   Task<Status> run() {
     const Status got = co_await stream_.read_first(next_start_);
     SHUFFLED_CO_TRY(got);
-    if (!next_start_.has_start())
+    if (!next_start_.has_start()) {
       co_return fail(Code::kInvalidArgument, "a fetch's first request must have a Start");
+    }
     const auto memory = node_.budget.reserve(kOpenCallCost, "another fetch");
     SHUFFLED_CO_TRY(memory);
     SHUFFLED_CO_TRY(start_next());
@@ -77,7 +78,7 @@ class FetchCall {
       outcome_ = co_await send_batches();
       while (outcome_ && !ended_ && !next_start_.has_start()) {
         // A call that waits for its next fetch keeps nothing of the last.
-        if (fetch_ && !fetch_->has_unreleased_batches()) fetch_.reset();
+        if (fetch_ && !fetch_->has_lent_regions()) fetch_.reset();
         co_await changed_.wait();
       }
       if (outcome_ && ended_) {
@@ -141,9 +142,10 @@ class FetchCall {
       }
     }
     if (request.has_start()) {
-      if (next_start_.has_start() || (fetch_ && !fetch_->is_complete())) {
+      if (next_start_.has_start() ||
+          (fetch_ && (!fetch_->is_complete() || fetch_->has_lent_regions()))) {
         return fail(Code::kInvalidArgument,
-                    "a Start came before the call's last fetch was complete");
+                    "a Start came before the call's last fetch was complete and released");
       }
       next_start_ = std::move(request);
     }

@@ -41,8 +41,9 @@ std::optional<absl::Status> try_write(int socket, SliceBuffer& data) {
   while (data.Length() > 0) {
     std::array<iovec, 256> parts;
     msghdr message{.msg_iov = parts.data(), .msg_iovlen = std::min(parts.size(), data.Count())};
-    for (std::size_t i = 0; i < message.msg_iovlen; ++i)
+    for (std::size_t i = 0; i < message.msg_iovlen; ++i) {
       parts[i] = {const_cast<std::uint8_t*>(data[i].data()), data[i].size()};
+    }
     const ssize_t count = ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (count < 0) return outcome_of_errno();
     SliceBuffer sent;

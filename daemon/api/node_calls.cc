@@ -9,8 +9,9 @@ namespace {
 
 void describe_store(Store& store, v1::GetStatusResponse& response) {
   const std::vector<DataDirectory>& directories = store.directories().all();
-  for (const DataDirectory& directory : directories)
+  for (const DataDirectory& directory : directories) {
     response.add_data_directories()->set_path(printable(directory.path.string()));
+  }
   v1::GetStatusResponse::Stored& stored = *response.mutable_stored();
   for (const AppSnapshot& app : store.registry().snapshot()) {
     stored.set_apps(stored.apps() + 1);
@@ -72,8 +73,9 @@ Task<Status> get_status(Context context, const v1::GetStatusRequest& /*request*/
   response.set_uptime_seconds((Clock::now() - node.started) / std::chrono::seconds(1));
   if (node.transport != nullptr) {
     response.set_transport(node.transport->name());
-    for (const std::string& device : node.transport->devices())
+    for (const std::string& device : node.transport->devices()) {
       response.add_devices(printable(device));
+    }
   }
   response.set_workers(node.loops.size());
   response.mutable_memory()->set_budget_bytes(node.budget.limit());

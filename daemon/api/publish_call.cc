@@ -43,6 +43,8 @@ class Publish {
       }
       if (request.has_begin()) SHUFFLED_CO_TRY(begin(request.begin()));
       if (request.has_append() || request.has_commit()) {
+        const auto memory = reserve_for(request.append());
+        SHUFFLED_CO_TRY(memory);
         const Status stored =
             co_await node_.disk.writers.compute(stream_.loop(), [&] { return store(request); });
         if (!stored || request.has_commit()) co_return stored;
@@ -71,6 +73,15 @@ class Publish {
     return {};
   }
 
+  Result<Reservation> reserve_for(const Request::Append& append) const {
+    const std::size_t numbers =
+        append.partitions_size() + append.lengths_size() + append.checksums_size();
+    const std::size_t cost =
+        kInlineCopies * (append.data().size() + numbers * sizeof(std::uint32_t));
+    return cost <= kReserve ? Reservation()
+                            : node_.budget.reserve(cost - kReserve, "an append of this size");
+  }
+
   // Runs on a disk thread.
   Status store(const Request& request) {
     if (request.has_append()) SHUFFLED_TRY(append(request.append()));
@@ -82,12 +93,6 @@ class Publish {
   }
 
   Status append(const Request::Append& append) {
-    const std::size_t cost =
-        kInlineCopies *
-        (append.data().size() + 3 * sizeof(std::uint32_t) * append.partitions().size());
-    const auto extra =
-        node_.budget.reserve(cost - std::min(cost, kReserve), "an append of this size");
-    SHUFFLED_TRY(extra);
     Pieces pieces{append.partitions(), append.lengths(), append.checksums(),
                   bytes_of(append.data())};
     std::list<Region> returned;

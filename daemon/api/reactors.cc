@@ -19,8 +19,9 @@ Status parse(grpc::ByteBuffer buffer, Message& message) {
 
 Result<grpc::ByteBuffer> serialize(const Message& message) {
   const std::size_t size = message.ByteSizeLong();
-  if (size > kMaxMessageBytes)
+  if (size > kMaxMessageBytes) {
     return fail(Code::kResourceExhausted, "the response would exceed {} bytes", kMaxMessageBytes);
+  }
   const grpc::Slice slice(size);
   message.SerializeWithCachedSizesToArray(const_cast<std::uint8_t*>(slice.begin()));
   return grpc::ByteBuffer(&slice, 1);
@@ -146,6 +147,15 @@ class TaskStream : public Stream, public StreamReactor {
 
 Task<Status> answer(Loop& loop, const Caller& caller, const grpc::ByteBuffer& request,
                     grpc::ByteBuffer& response, const UnaryCall& call) {
+  // Small requests are free, so that status and removal still work when the budget is full. A list
+  // of empty messages takes this many times its size once it is parsed.
+  constexpr std::size_t kFreeBytes = 64 * kKiB;
+  constexpr std::size_t kGrowth = 32;
+  const auto memory =
+      request.Length() <= kFreeBytes
+          ? Reservation()
+          : call.budget.reserve(kGrowth * request.Length(), "a request of this size");
+  SHUFFLED_CO_TRY(memory);
   SHUFFLED_CO_TRY(parse(request, *call.request));
   const Status handled = co_await call.handle(loop, caller);
   SHUFFLED_CO_TRY(handled);

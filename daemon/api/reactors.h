@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "daemon/api/stream.h"
+#include "daemon/base/memory_budget.h"
 
 namespace shuffled {
 
@@ -21,6 +22,7 @@ StreamReactor* serve_stream(grpc::CallbackServerContext& context, Loop& loop,
                             StreamHandler handler);
 
 struct UnaryCall {
+  MemoryBudget& budget;
   std::unique_ptr<Message> request;
   std::unique_ptr<Message> response;
   std::function<Task<Status>(Loop&, const Caller&)> handle;

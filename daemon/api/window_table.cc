@@ -39,8 +39,9 @@ Result<std::shared_ptr<Window>> WindowTable::find(std::uint64_t id, const Caller
   if (id == 0) return nullptr;
   const std::scoped_lock lock(mutex_);
   const auto found = windows_.find(id);
-  if (found != windows_.end() && found->second.connection == caller.connection)
+  if (found != windows_.end() && found->second.connection == caller.connection) {
     return found->second.window;
+  }
   return fail(Code::kFailedPrecondition,
               "window {} is not open on this connection; call OpenWindow again", id);
 }
@@ -62,8 +63,9 @@ Task<> WindowTable::hand_out_descriptor(std::weak_ptr<WindowTable> table, UnixSo
   const std::shared_ptr<WindowTable> self = table.lock();
   if (error || !self) co_return;
   // A client that gets no descriptor sees the socket close.
-  if (const Descriptor descriptor = self->redeem(ticket, caller.uid))
+  if (const Descriptor descriptor = self->redeem(ticket, caller.uid)) {
     std::ignore = send_descriptor(socket.native_handle(), descriptor);
+  }
 }
 
 }  // namespace shuffled

@@ -79,10 +79,12 @@ Status set_ucx(std::string name, const Json& value, Config& config) {
 
 Status set(const std::string& name, const Json& value, const fs::path& base, Config& config) {
   if (is_section(name)) {
-    if (!value.is_object())
+    if (!value.is_object()) {
       return fail(Code::kInvalidArgument, "'{}' must be an object of settings", name);
-    for (const auto& [key, entry] : value.items())
+    }
+    for (const auto& [key, entry] : value.items()) {
       SHUFFLED_TRY(set(std::format("{}.{}", name, key), entry, base, config));
+    }
     return {};
   }
   Status outcome;
@@ -100,8 +102,9 @@ Status set(const std::string& name, const Json& value, const fs::path& base, Con
 Status set_from_file(const fs::path& path, const fs::path& here, Config& config) {
   const auto json = read_json_file(path);
   SHUFFLED_TRY(json);
-  if (!json->is_object())
+  if (!json->is_object()) {
     return fail(Code::kInvalidArgument, "{}: it must hold one JSON object", path.string());
+  }
   for (const auto& [name, value] : json->items()) {
     const Status outcome = set(name, value, (here / path).parent_path(), config);
     if (!outcome) return fail_in(path.string(), outcome.error());
@@ -123,8 +126,9 @@ Result<Config> load_config(const std::optional<fs::path>& file,
             config);
     if (!outcome) return fail_in(given.flag, outcome.error());
   }
-  if (config.advertise && !config.listen)
+  if (config.advertise && !config.listen) {
     return fail(Code::kInvalidArgument, "'advertise' needs 'listen'");
+  }
   // The fewest send buffers that will do must fit in an eighth of the budget.
   config.batch_size = std::min(config.batch_size, std::bit_floor(config.memory / 32));
 

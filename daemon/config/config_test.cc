@@ -20,16 +20,17 @@ struct ConfigFile {
 
 TEST_CASE_METHOD(ConfigFile,
                  "a file may have a byte-order mark, CRLF and comments, and flags override it") {
-  const Config config = must(load(
-      "\xef\xbb\xbf# fleet\r\n{ // all nodes\r\n \"memory\": \"512 MB\", /* decimal */ "
-      "\"workers\": 3,\r\n"
-      " \"data_dirs\": [\"a\", \"/b/\"], \"listen\": \"rdma\", \"peers\": {\"timeout\": 5},\r\n"
-      " \"ucx\": {\"UCX_IB_TRAFFIC_CLASS\": 106, \"IB_GID_INDEX\": \"3\", \"TCP_NODELAY\": "
-      "false}}\r\n",
-      {{"--workers", "workers", {"5"}}}));
+  const Config config = must(
+      load("\xef\xbb\xbf# fleet\r\n{ // all nodes\r\n \"memory\": \"512 MB\", /* #1 */ "
+           "\"workers\": 3, # \"\r\n"
+           " \"data_dirs\": [\"a#\\\"#\", \"/b/\"], \"listen\": \"rdma\", \"peers\": {\"timeout\": "
+           "5},\r\n"
+           " \"ucx\": {\"UCX_IB_TRAFFIC_CLASS\": 106, \"IB_GID_INDEX\": \"3\", \"TCP_NODELAY\": "
+           "false}}\r\n",
+           {{"--workers", "workers", {"5"}}}));
   CHECK(config.memory == 512'000'000);
   CHECK(config.workers == 5);
-  CHECK(config.data_dirs == std::vector<std::filesystem::path>{root / "a", "/b"});
+  CHECK(config.data_dirs == std::vector<std::filesystem::path>{root / "a#\"#", "/b"});
   CHECK(config.listen.value_or(HostPort()).to_string() == "rdma:7733");
   CHECK(config.peer_timeout == 5s);
   CHECK(config.ucx == decltype(config.ucx){{"IB_GID_INDEX", "3"},
@@ -68,8 +69,9 @@ TEST_CASE_METHOD(ConfigFile, "an unknown key or a bad value is refused by name")
       {"{\n\"workers\": 1\n\"memory\": 2}", "line 3"},
       {"[]", "one JSON object"},
   };
-  for (const auto& [text, cause] : cases)
+  for (const auto& [text, cause] : cases) {
     check_error(error_of(load(text)), Code::kInvalidArgument, cause);
+  }
   check_error(error_of(load("{}", {{"--memory", "memory", {"4x"}}})), Code::kInvalidArgument,
               "--memory: 'memory': '4x'");
   check_error(error_of(load_config(root / "absent.json", {})), Code::kNotFound, "absent.json");

@@ -1,6 +1,5 @@
 #include "daemon/config/json_file.h"
 
-#include <ranges>
 #include <set>
 #include <vector>
 
@@ -28,18 +27,30 @@ Result<std::string> as_utf8(std::string text) {
   }
 }
 
-// The parser knows // and /* */. A JSON string cannot span lines, so a leading # is never in one.
-std::string without_hash_comments(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  std::string kept;
-  for (const auto range : std::views::split(text, '\n')) {
-    const std::string_view line(range);
-    const std::size_t first = line.find_first_not_of(" \t");
-    if (first == std::string_view::npos || line[first] != '#') kept += line;
-    kept += '\n';
+// The parser knows // and /* */, so a # that is outside those and outside strings becomes a //.
+std::string with_hash_comments_converted(std::string_view text) {
+  std::string converted;
+  // What ends the string or comment that we are in.
+  std::string_view closer;
+  while (!text.empty()) {
+    std::size_t step = 1;
+    if (closer == "\"" && text.starts_with('\\')) {
+      step = 2;
+    } else if (!closer.empty()) {
+      if (text.starts_with(closer)) step = std::exchange(closer, {}).size();
+    } else if (text.starts_with('"')) {
+      closer = "\"";
+    } else if (text.starts_with("/*")) {
+      closer = "*/";
+      step = 2;
+    } else if (text.starts_with("//") || text.starts_with('#')) {
+      closer = "\n";
+      if (text.starts_with('#')) converted += "//";
+    }
+    converted += text.substr(0, step);
+    text.remove_prefix(std::min(step, text.size()));
   }
-  if (!kept.empty()) kept.pop_back();
-  return kept;
+  return converted;
 }
 
 Result<Json> parse(const std::string& text) {
@@ -72,7 +83,7 @@ Result<Json> parse(const std::string& text) {
 Result<Json> read_json_file(const std::filesystem::path& path) {
   auto text = read_file(path);
   SHUFFLED_TRY(text);
-  auto json = as_utf8(std::move(*text)).transform(without_hash_comments).and_then(parse);
+  auto json = as_utf8(std::move(*text)).transform(with_hash_comments_converted).and_then(parse);
   if (!json) return fail_in(path.string(), json.error());
   return json;
 }

@@ -109,9 +109,10 @@ Result<fs::path> path_in(const Json& value, const fs::path& base) {
                 value.dump(-1, ' ', false, Json::error_handler_t::replace));
   }
   const fs::path path = value.get<std::string>();
-  if (*path.begin() == "~")
+  if (*path.begin() == "~") {
     return fail(Code::kInvalidArgument, "'~' is not expanded in '{}'; write the full path",
                 path.string());
+  }
   const fs::path full = (base / path).lexically_normal();
   return full.has_filename() ? full : full.parent_path();
 }
@@ -129,12 +130,14 @@ Status read_data_dirs(const Json& value, const fs::path& base, Config& config) {
   for (const Json& entry : value.is_array() ? value : Json::array({value})) {
     const auto path = path_in(entry, base);
     SHUFFLED_TRY(path);
-    if (std::ranges::contains(config.data_dirs, *path))
+    if (std::ranges::contains(config.data_dirs, *path)) {
       return fail(Code::kInvalidArgument, "{} is named twice", path->string());
+    }
     config.data_dirs.push_back(*path);
   }
-  if (config.data_dirs.empty())
+  if (config.data_dirs.empty()) {
     return fail(Code::kInvalidArgument, "it needs at least one directory");
+  }
   return {};
 }
 
@@ -155,7 +158,8 @@ std::span<const Setting> all_settings() {
       size("window_size", &Config::window_size, kMinWindowBytes, kMaxWindowBytes),
       size("batch_size", &Config::batch_size, 128 * kKiB, kMaxBatchBytes),
       count("max_mappings", &Config::max_mappings, 1, 32768),
-      duration("fetch_timeout", &Config::fetch_timeout, 1ms, 24h),
+      // Below the two minutes after which a client gives up on its own daemon.
+      duration("fetch_timeout", &Config::fetch_timeout, 1ms, 90s),
       level("log_level", &Config::log_level),
       duration("apps.idle_timeout", &Config::app_idle_timeout, 0ms, kYear),
       duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),

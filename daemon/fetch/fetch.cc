@@ -21,8 +21,9 @@ constexpr std::size_t kSourcesAhead = 16;
 
 Status check(const FetchPlan& plan) {
   const auto [begin, end] = plan.partitions;
-  if (begin >= end)
+  if (begin >= end) {
     return fail(Code::kInvalidArgument, "the partition range [{}, {}) is empty", begin, end);
+  }
   const Cursor& at = plan.resume_at;
   if (at != Cursor() &&
       (at.map_index > plan.map_ids.size() || at.partition < begin || at.partition >= end)) {
@@ -58,7 +59,7 @@ Fetch::Fetch(Parts parts, Loop& loop, FetchPlan plan, Reservation reserve)
   if (plan_.window) window_.emplace(plan_.window);
   std::uint32_t first_map = 0;
   for (const FetchPlan::Source& source : plan_.sources) {
-    const Cursor start = std::max(Cursor{first_map, plan_.partitions.begin, 0}, plan_.resume_at);
+    const Cursor start = std::max(plan_.resume_at, Cursor{first_map, plan_.partitions.begin, 0});
     first_map += source.map_count;
     if (start.map_index >= first_map) continue;
     legs_.push_back(std::make_shared<Leg>(&source.location, parts_.peers.is_local(source.location),
@@ -105,9 +106,23 @@ Fetch::Batch Fetch::hand_over() {
       batch.layout.data_size;
   if (batch.layout.next.map_index == leg.end_map) {
     legs_.pop_front();
+    if (!legs_.empty()) forget_stale_failure(*legs_.front());
     pump();
   }
   return batch;
+}
+
+// A source that was unreachable when it was read ahead, perhaps long ago, may be back by now.
+void Fetch::forget_stale_failure(Leg& leg) {
+  if (leg.pulls.empty() || leg.pulls.front()->outcome.value_or(Status())) return;
+  held_ -= leg.pulls.front()->space.size();
+  leg.next = leg.pulls.front()->from;
+  leg.awaits_cursor = false;
+  leg.pulls.clear();
+}
+
+bool Fetch::has_lent_regions() const {
+  return std::ranges::any_of(handed_over_, &Pull::is_in_window);
 }
 
 void Fetch::release(const Space* space) {
@@ -118,9 +133,7 @@ void Fetch::release(const Space* space) {
 
 bool Fetch::release_region(std::uint64_t offset) {
   const auto found = std::ranges::find_if(handed_over_, [offset](const auto& pull) {
-    const std::optional<Region>& region = pull->space.region();
-    // The client was not told of an empty batch's region, and must not free it a second time.
-    return region && region->offset() == offset && pull->layout && pull->layout->piece_count > 0;
+    return pull->is_in_window() && pull->space.region()->offset() == offset;
   });
   if (found == handed_over_.end()) return false;
   release(&(*found)->space);
@@ -186,7 +199,7 @@ void Fetch::start_pull(const std::shared_ptr<Leg>& leg, Space space) {
   Selection selection{plan_.app,        plan_.shuffle,
                       plan_.partitions, {map_ids.begin(), map_ids.end()},
                       leg->next,        leg->source->generation};
-  const auto& pull = leg->pulls.emplace_back(std::make_shared<Pull>(std::move(space)));
+  const auto& pull = leg->pulls.emplace_back(std::make_shared<Pull>(std::move(space), leg->next));
   loop_.spawn(run_pull(shared_from_this(), leg, pull, std::move(selection)));
   changed_.notify_all();
 }

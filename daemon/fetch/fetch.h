@@ -64,7 +64,8 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   // Whether next() would return a batch at once.
   bool has_ready_batch() const;
   bool is_complete() const { return legs_.empty(); }
-  bool has_unreleased_batches() const { return !handed_over_.empty(); }
+  // Whether the client still holds a region.
+  bool has_lent_regions() const;
 
   void release(const Space* space);
   // For a client's word, which is checked: false if no batch that was handed over has that region.
@@ -78,8 +79,12 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
  private:
   struct Pull {
     Space space;
+    Cursor from;
     std::optional<BatchLayout> layout;
     std::optional<Status> outcome;
+
+    // The client is not told of an empty batch's region.
+    bool is_in_window() const { return space.region() && layout && layout->piece_count > 0; }
   };
 
   // The part of the fetch that one source serves.
@@ -105,6 +110,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   void on_announced(Leg& leg, Pull& pull, const BatchLayout& layout);
   Failure timed_out(const Leg& leg) const;
   Batch hand_over();
+  void forget_stale_failure(Leg& leg);
 
   Counted counted_;
   Parts parts_;

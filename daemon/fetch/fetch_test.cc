@@ -88,8 +88,9 @@ struct TestNode : TestStore {
 class Freeze {
  public:
   explicit Freeze(TestNode& node) {
-    for (std::size_t i = 0; i < node.loops.size(); ++i)
+    for (std::size_t i = 0; i < node.loops.size(); ++i) {
       node.loops[i].post([thaw = thaw_] { thaw->wait(); });
+    }
   }
   Freeze(const Freeze&) = delete;
   Freeze& operator=(const Freeze&) = delete;
@@ -134,11 +135,13 @@ TEST_CASE("three nodes fetch from one another at once, through shared windows an
              "every block");
     }
   });
-  for (const TestNode& node : nodes)
+  for (const TestNode& node : nodes) {
     CHECK((node.counters.served_bytes > 0 && node.counters.window_bytes > 0 &&
            node.counters.inline_bytes > 0));
-  for (const auto& window : windows)
+  }
+  for (const auto& window : windows) {
     CHECK(eventually([&] { return WindowShare(window).lend(kMiB, kMiB).has_value(); }));
+  }
 }
 
 TEST_CASE("a fetch goes on with no window space and no memory to borrow") {
@@ -158,8 +161,9 @@ TEST_CASE(
   TestNode source;
   TestNode reader({.silence = 2s});
   source.publish(0, {10});
-  for (std::size_t i = 0; i < reader.loops.size(); ++i)
+  for (std::size_t i = 0; i < reader.loops.size(); ++i) {
     must(reader.fetch({source.location}, 1, {0, 1}).get());
+  }
   {
     const Freeze freeze(source);
     const Error late = error_of(reader.fetch({source.location}, 1, {0, 1}, nullptr, 50ms).get());
@@ -211,8 +215,26 @@ TEST_CASE("a peer's faulty frames are refused, and the node goes on serving") {
       ask(*link, pull_frame({source.app, source.shuffle, {0, 1}, {}}, kMiB)).error().message(),
       ContainsSubstring("0 maps"));
   CHECK_THAT(ask(*link, wire::Frame()).error().message(), ContainsSubstring("does not know"));
+  wire::Frame padded_ping = ping_frame(false);
+  padded_ping.set_node_id(std::string(Link::kMaxMessageBytes - 6, 'x'));
+  CHECK(ask(*link, padded_ping).ping().is_reply());
   must(link->send("\xff\xff\xff").get());
   CHECK_FALSE(link->wait_for_failure().empty());
+  CHECK(must(reader.fetch({source.location}, 1, {0, 1}).get()).size() == 1);
+}
+
+TEST_CASE("a peer that collects nothing leaves send buffers for the others") {
+  TestNode source({.silence = 10min});
+  TestNode reader;
+  source.publish(0, {kMiB});
+  std::vector<std::unique_ptr<TestLink>> links;
+  for (int connection = 0; connection < 4; ++connection) {
+    TestLink& link =
+        *links.emplace_back(TestLink::dial(*reader.transport, reader.loops[0], source.port));
+    ask(link, hello_frame({"127.0.0.1:1", "stuck"}));
+    const wire::Frame pull = pull_frame({source.app, source.shuffle, {0, 1}, {0}}, kMiB);
+    for (int i = 0; i < 4; ++i) must(link.send(pull.SerializeAsString()).get());
+  }
   CHECK(must(reader.fetch({source.location}, 1, {0, 1}).get()).size() == 1);
 }
 
@@ -221,8 +243,9 @@ TEST_CASE("a reply that overflows its buffer or does not advance is refused") {
   CHECK(layout_in(pulled_frame({10, 1, {7, 2, 0}}), 26, asked, kMiB));
   CHECK_FALSE(layout_in(pulled_frame({10, 1, {7, 2, 0}}), 27, asked, kMiB));
   CHECK_FALSE(layout_in(pulled_frame({kMiB, 1, {7, 2, 0}}), kMiB + 16, asked, kMiB));
-  for (const Cursor next : {Cursor{5, 2, 0}, Cursor{7, 3, 0}, Cursor{6, 4, 0}})
+  for (const Cursor next : {Cursor{5, 2, 0}, Cursor{7, 3, 0}, Cursor{6, 4, 0}}) {
     CHECK_FALSE(layout_in(pulled_frame({10, 1, next}), 26, asked, kMiB));
+  }
 }
 
 }  // namespace shuffled::testing

@@ -69,7 +69,6 @@ class Signal {
   Task<bool> wait_until(Deadline deadline);
 
   void notify_all() { timer_.cancel(); }
-  void notify_one() { timer_.cancel_one(); }
 
  private:
   asio::steady_timer timer_;

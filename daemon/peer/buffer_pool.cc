@@ -27,17 +27,13 @@ Result<std::unique_ptr<BufferPool>> BufferPool::create(std::size_t buffer_size,
   return pool;
 }
 
-Task<Buffer> BufferPool::take(Loop& loop) {
+Task<Buffer> BufferPool::take(Loop& loop, const std::string& peer) {
   Signal granted(loop);
   Buffer buffer;
   {
     const std::scoped_lock lock(mutex_);
-    if (!free_.empty()) {
-      buffer = free_.back();
-      free_.pop_back();
-      co_return buffer;
-    }
-    waiters_.emplace_back([&](Buffer given) {
+    if (!free_.empty() && is_below_share(peer)) co_return hand_to(peer);
+    waiters_.emplace_back(peer, [&](Buffer given) {
       loop.post([&, given] {
         buffer = given;
         granted.notify_all();
@@ -48,14 +44,22 @@ Task<Buffer> BufferPool::take(Loop& loop) {
   co_return buffer;
 }
 
-void BufferPool::put_back(Buffer buffer) {
+void BufferPool::put_back(Buffer buffer, const std::string& peer) {
   const std::scoped_lock lock(mutex_);
-  if (waiters_.empty()) {
-    free_.push_back(buffer);
-    return;
-  }
-  waiters_.front()(buffer);
-  waiters_.pop_front();
+  free_.push_back(buffer);
+  held_by_.erase(held_by_.find(peer));
+  const auto next = std::ranges::find_if(
+      waiters_, [this](const Waiter& waiter) { return is_below_share(waiter.peer); });
+  if (next == waiters_.end()) return;
+  next->grant(hand_to(next->peer));
+  waiters_.erase(next);
+}
+
+Buffer BufferPool::hand_to(const std::string& peer) {
+  held_by_.insert(peer);
+  const Buffer buffer = free_.back();
+  free_.pop_back();
+  return buffer;
 }
 
 }  // namespace shuffled

@@ -6,6 +6,8 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "common/posix.h"
@@ -22,13 +24,20 @@ class BufferPool {
   static Result<std::unique_ptr<BufferPool>> create(std::size_t buffer_size, MemoryBudget& budget,
                                                     Registrar& registrar);
 
-  // Waits in order of arrival. A buffer is held for one transfer, whose time is limited.
-  Task<Buffer> take(Loop& loop);
-  void put_back(Buffer buffer);
-
-  std::size_t count() const { return count_; }
+  // Waits in order of arrival. A buffer is held for one transfer, whose time is limited. A frozen
+  // peer keeps its buffers until the heartbeat gives up, so no peer gets more than half of them.
+  Task<Buffer> take(Loop& loop, const std::string& peer);
+  void put_back(Buffer buffer, const std::string& peer);
 
  private:
+  struct Waiter {
+    std::string peer;
+    std::function<void(Buffer)> grant;
+  };
+
+  bool is_below_share(const std::string& peer) const { return held_by_.count(peer) < count_ / 2; }
+  Buffer hand_to(const std::string& peer);
+
   std::size_t count_ = 0;
   Reservation memory_;
   Mapping arena_;
@@ -38,7 +47,8 @@ class BufferPool {
   std::mutex mutex_;
   // Last in, first out: the buffer used last is still in the processor's cache.
   std::vector<Buffer> free_;
-  std::deque<std::function<void(Buffer)>> waiters_;
+  std::multiset<std::string> held_by_;
+  std::deque<Waiter> waiters_;
 };
 
 }  // namespace shuffled

@@ -63,12 +63,14 @@ Task<Result<Reply>> Connection::call(wire::Frame request, Deadline deadline) {
   PendingCall pending{Signal(loop_)};
   calls_[id] = &pending;
   post_frame(std::move(request));
-  for (bool in_time = true; in_time && !pending.reply && !closed_;)
+  for (bool in_time = true; in_time && !pending.reply && !closed_;) {
     in_time = co_await pending.answered.wait_until(deadline);
+  }
   calls_.erase(id);
   last_call_ = Clock::now();
-  if (pending.reply && pending.reply->frame.has_error())
+  if (pending.reply && pending.reply->frame.has_error()) {
     co_return Failure(from_proto(pending.reply->frame.error()));
+  }
   if (closed_) co_return Failure(*closed_);
   if (!pending.reply) co_return fail(Code::kDeadlineExceeded, "it did not answer in time");
   co_return std::move(*pending.reply);
@@ -94,9 +96,10 @@ void Connection::close(const Error& reason) {
   const auto self = shared_from_this();
   closed_ = reason;
   if (link_) link_->close();
-  if (!address_.empty())
+  if (!address_.empty()) {
     table_.disconnected(address_, is_established(),
                         reason.code == Code::kCancelled ? "" : reason.message);
+  }
   // Callers cannot tell a cancelled connection from any other lost one.
   if (reason.code == Code::kCancelled) closed_->code = Code::kUnavailable;
   std::exchange(handlers_, {}).on_closed();
@@ -113,10 +116,7 @@ void Connection::on_message(const std::string& message, std::unique_ptr<Bulk> bu
   }
   if (is_established()) silent_ticks_ = 0;
   if (frame.has_ping()) {
-    if (!frame.ping().is_reply()) {
-      frame.mutable_ping()->set_is_reply(true);
-      post_frame(std::move(frame));
-    }
+    if (!frame.ping().is_reply()) post_frame(ping_frame(/*is_reply=*/true));
   } else if (handlers_.on_request) {
     // A copy, because the handler may close the connection.
     auto(handlers_.on_request)(std::move(frame));
@@ -168,9 +168,7 @@ void Connection::tick() {
   } else if (is_established() && is_idle) {
     close(make_error(Code::kCancelled, "the connection was idle"));
   } else if (is_established() && silent_ticks_ > 1) {
-    wire::Frame ping;
-    ping.mutable_ping();
-    post_frame(std::move(ping));
+    post_frame(ping_frame(/*is_reply=*/false));
   }
 }
 

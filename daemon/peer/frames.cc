@@ -18,12 +18,19 @@ wire::Frame hello_frame(const Location& self) {
 }
 
 Status check_hello(const wire::Hello& hello) {
-  if (hello.oldest_protocol() <= kNewestProtocol && hello.newest_protocol() >= kOldestProtocol)
+  if (hello.oldest_protocol() <= kNewestProtocol && hello.newest_protocol() >= kOldestProtocol) {
     return {};
+  }
   return fail(Code::kFailedPrecondition,
               "shuffled {} speaks peer protocol {} to {}, and shuffled {} speaks {} to {}",
               hello.version(), hello.oldest_protocol(), hello.newest_protocol(), kVersion,
               kOldestProtocol, kNewestProtocol);
+}
+
+wire::Frame ping_frame(bool is_reply) {
+  wire::Frame frame;
+  frame.mutable_ping()->set_is_reply(is_reply);
+  return frame;
 }
 
 wire::Frame error_frame(const Error& error) {
@@ -47,8 +54,9 @@ Result<AppKey> from_proto(const wire::AppKey& app) {
   auto key = AppKey::make(app.name(), "", app.uid());
   if (!key || app.has_uid()) return key;
   SecretDigest digest{};
-  if (app.secret_digest().size() != digest.size())
+  if (app.secret_digest().size() != digest.size()) {
     return fail(Code::kInvalidArgument, "the app has no valid owner");
+  }
   std::ranges::copy(bytes_of(app.secret_digest()), digest.begin());
   key->owner = digest;
   return key;
@@ -94,6 +102,7 @@ wire::Frame pulled_frame(const BatchLayout& layout) {
   wire::Pulled& pulled = *frame.mutable_pulled();
   pulled.set_data_size(layout.data_size);
   pulled.set_piece_count(layout.piece_count);
+  pulled.set_table_checksum(layout.table_checksum);
   *pulled.mutable_next() = to_proto(layout.next);
   return frame;
 }
@@ -101,7 +110,7 @@ wire::Frame pulled_frame(const BatchLayout& layout) {
 Result<BatchLayout> layout_in(const wire::Frame& reply, std::size_t bulk_size,
                               const Selection& asked, std::size_t capacity) {
   const BatchLayout layout{reply.pulled().data_size(), reply.pulled().piece_count(),
-                           from_proto(reply.pulled().next())};
+                           from_proto(reply.pulled().next()), reply.pulled().table_checksum()};
   const Cursor end{static_cast<std::uint32_t>(asked.from.map_index + asked.map_ids.size()),
                    asked.partitions.begin, 0};
   const bool fits = layout.total_size() == bulk_size && bulk_size <= capacity &&
@@ -109,8 +118,9 @@ Result<BatchLayout> layout_in(const wire::Frame& reply, std::size_t bulk_size,
   const bool advances = layout.next > asked.from && layout.next <= end &&
                         layout.next.partition >= asked.partitions.begin &&
                         layout.next.partition < asked.partitions.end;
-  if (!reply.has_pulled() || !fits || !advances)
+  if (!reply.has_pulled() || !fits || !advances) {
     return fail(Code::kInternal, "its reply does not match the pull");
+  }
   return layout;
 }
 

@@ -19,6 +19,7 @@ wire::Frame hello_frame(const Location& self);
 // Fails, naming both sides' versions, if there is no protocol version in common.
 Status check_hello(const wire::Hello& hello);
 
+wire::Frame ping_frame(bool is_reply);
 wire::Frame error_frame(const Error& error);
 
 wire::AppKey to_proto(const AppKey& app);

@@ -19,8 +19,9 @@ Task<Result<tcp::endpoint>> resolve(Loop& loop, const HostPort& address, bool pr
   tcp::resolver resolver(loop.context());
   const auto found = co_await resolver.async_resolve(
       address.host, "", asio::redirect_error(asio::use_awaitable, error));
-  if (error || found.empty())
+  if (error || found.empty()) {
     co_return fail(Code::kUnavailable, "cannot resolve its name: {}", error.message());
+  }
   const auto preferred = std::ranges::find_if(
       found, [&](const auto& entry) { return entry.endpoint().address().is_v6() == prefer_ipv6; });
   co_return tcp::endpoint(
@@ -112,12 +113,17 @@ Task<Result<PeerClient::Answer>> PeerClient::call(Loop& loop, const Location& ta
     // to repeat, so it gets one more try.
     may_retry = may_retry && connection->is_established();
     const Status established = co_await connection->wait_until_established();
-    if (!established)
+    if (!established && established.error().code == Code::kResourceExhausted) {
+      co_return Failure(established.error());
+    }
+    if (!established) {
       co_return failure_at(loop, target, fail_in("cannot connect", established.error()).error());
+    }
     auto reply = co_await connection->call(request, deadline);
     if (reply) co_return Answer{connection, std::move(*reply)};
-    if (!may_retry || !connection->is_closed() || Clock::now() >= deadline)
+    if (!may_retry || !connection->is_closed() || Clock::now() >= deadline) {
       co_return failure_at(loop, target, reply.error());
+    }
   }
 }
 
@@ -134,11 +140,13 @@ Result<std::shared_ptr<Connection>> PeerClient::connection_to(Loop& loop,
   PerLoop& state = per_loop_[loop.index()];
   if (state.is_stopped) return fail(Code::kUnavailable, "the daemon is stopping");
   const std::pair key(address, lane);
-  if (const auto found = state.connections.find(key); found != state.connections.end())
+  if (const auto found = state.connections.find(key); found != state.connections.end()) {
     return found->second;
+  }
   if (address.empty()) {
-    return fail(Code::kFailedPrecondition,
-                "the location is another daemon's, which has no listen address or was wiped");
+    return Failure(Error{
+        Code::kDataLoss, Scope::kLocation,
+        "the location is of a daemon that was wiped, or of another that has no listen address"});
   }
   auto parsed = HostPort::parse(address);
   SHUFFLED_TRY(parsed);

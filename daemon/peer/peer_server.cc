@@ -14,14 +14,14 @@ constexpr std::size_t kMaxQueuedPulls = 16384;
 
 struct PeerServer::Session {
   std::shared_ptr<Connection> connection;
-  Signal turn;
+  std::string node_id;
   std::size_t queued_pulls = 0;
-  std::size_t buffers_held = 0;
 };
 
 PeerServer::PeerServer(Parts parts, PeerTimeouts timeouts) : parts_(parts), timeouts_(timeouts) {
-  for (std::size_t index = 0; index < parts.loops.size(); ++index)
+  for (std::size_t index = 0; index < parts.loops.size(); ++index) {
     per_loop_.emplace_back(parts.loops[index]);
+  }
 }
 
 void PeerServer::start(const Location& self) {
@@ -36,7 +36,7 @@ void PeerServer::start(const Location& self) {
 void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link) {
   PerLoop& state = per_loop_[loop.index()];
   auto connection = std::make_shared<Connection>(loop, parts_.table, timeouts_, "");
-  auto session = std::make_shared<Session>(connection, Signal(loop));
+  auto session = std::make_shared<Session>(connection);
   state.connections.insert(connection);
   connection->start({
       .on_request =
@@ -50,13 +50,15 @@ void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link) {
 }
 
 void PeerServer::stop() {
-  for (std::size_t index = 0; index < per_loop_.size(); ++index)
+  for (std::size_t index = 0; index < per_loop_.size(); ++index) {
     parts_.loops[index].run_and_wait(drain(per_loop_[index]));
+  }
 }
 
 Task<> PeerServer::drain(PerLoop& state) {
-  for (const auto& connection : std::set(state.connections))
+  for (const auto& connection : std::set(state.connections)) {
     connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
+  }
   while (state.requests > 0) co_await state.changed.wait();
 }
 
@@ -64,8 +66,9 @@ Task<> PeerServer::serve(std::shared_ptr<Session> session, wire::Frame request) 
   PerLoop& state = per_loop_[session->connection->loop().index()];
   while (!state.self) co_await state.changed.wait();
   const Status answered = co_await answer(*session, request, *state.self);
-  if (!answered)
+  if (!answered) {
     co_await session->connection->reply(request.call_id(), error_frame(answered.error()));
+  }
   if (--state.requests == 0) state.changed.notify_all();
 }
 
@@ -88,10 +91,12 @@ Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
       co_return co_await answer_remove(connection, request);
     case wire::Frame::kHello: {
       const Status established = connection.establish(request.hello());
-      if (!established)
+      if (!established) {
         log::warning("refused peer {}: {}", request.hello().location().address(),
                      established.error().message);
+      }
       SHUFFLED_CO_TRY(established);
+      session.node_id = request.hello().location().node_id();
       reply = hello_frame(self);
       break;
     }
@@ -112,20 +117,15 @@ Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
 Task<Status> PeerServer::answer_pull(Session& session, const wire::Frame& request) {
   const auto selection = selection_in(request.pull());
   SHUFFLED_CO_TRY(selection);
-  if (session.queued_pulls >= kMaxQueuedPulls)
+  if (session.queued_pulls >= kMaxQueuedPulls) {
     co_return fail(Code::kResourceExhausted, "{} pulls are queued already", kMaxQueuedPulls);
+  }
 
-  // A frozen peer keeps its buffers until the heartbeat gives up, so it gets only a share of them.
-  const std::size_t share = std::clamp<std::size_t>(parts_.buffers.count() / 4, 2, 8);
   ++session.queued_pulls;
-  while (session.buffers_held >= share) co_await session.turn.wait();
+  const Buffer buffer = co_await parts_.buffers.take(session.connection->loop(), session.node_id);
   --session.queued_pulls;
-  ++session.buffers_held;
-  const Buffer buffer = co_await parts_.buffers.take(session.connection->loop());
   const Status sent = co_await send_batch(*session.connection, request, *selection, buffer);
-  parts_.buffers.put_back(buffer);
-  --session.buffers_held;
-  session.turn.notify_one();
+  parts_.buffers.put_back(buffer, session.node_id);
   co_return sent;
 }
 

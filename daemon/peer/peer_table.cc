@@ -16,8 +16,9 @@ constexpr std::size_t kRememberedPeers = 4096;
 void PeerTable::connected(const Location& peer, const std::string& version, const Route& route) {
   const std::scoped_lock lock(mutex_);
   PeerStatus& status = entry_for(peer.address);
-  if (status.connections++ == 0)
+  if (status.connections++ == 0) {
     log::info("peer {} is connected by {} on {}", peer.address, route.transport, route.device);
+  }
   status.location = peer;
   status.version = version;
   status.route = route;

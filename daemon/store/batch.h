@@ -35,6 +35,7 @@ struct BatchLayout {
   std::uint32_t data_size = 0;
   std::uint32_t piece_count = 0;
   Cursor next;
+  std::uint32_t table_checksum = 0;
 
   std::size_t total_size() const { return data_size + piece_count * sizeof(PieceRow); }
 };

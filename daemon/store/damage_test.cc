@@ -35,6 +35,26 @@ TEST_CASE("a segment truncated under its mapping gives an error, and is not appe
   CHECK((test.serves(0, 100) && test.serves(2, 100)));
 }
 
+TEST_CASE("a damaged output can be published again, but not joined to what was read of it") {
+  TestStore test;
+  test.publish(0, {kMiB});
+  std::vector<std::byte> buffer(kMinBatchBytes);
+  Selection selection{test.app, test.shuffle, {0, 1}, {0}};
+  selection.from = must(test.store->gather(selection, buffer)).next;
+  const auto publish_again = [&] {
+    const auto writer = test.begin(0, 1);
+    must(append(*writer, 0, block_for(0, 0, 2 * kMiB)));
+    return must(writer->commit({std::byte{1}}, 2 * kMiB)).is_ours;
+  };
+  CHECK_FALSE(publish_again());
+  SECTION("a flipped byte") { flip_byte(test.segments().at(0), format::kDataStart + kMiB - 1); }
+  SECTION("a truncation") { fs::resize_file(test.segments().at(0), format::kDataStart); }
+  CHECK(publish_again());
+  check_error(error_of(test.store->gather(selection, buffer)), Code::kNotFound, "published anew");
+  test.reopen();
+  CHECK(test.serves(0, 2 * kMiB));
+}
+
 TEST_CASE("a deleted segment is reported as lost") {
   const TestStore test;
   test.publish(0, {100});
@@ -49,7 +69,7 @@ TEST_CASE("a damaged commit record costs only its own output") {
             sizeof(format::SegmentHeader) + sizeof(format::CommitRecord) + 30);
   test.reopen();
   CHECK((test.serves(0, 100) && test.serves(2, 100)));
-  check_error(error_of(test.read({1}, {0, 1})), Code::kNotFound, "map 1");
+  check_error(error_of(test.read({1}, {0, 1})), Code::kNotFound, "1 damaged records");
 }
 
 TEST_CASE("recovery drops what a crash left unfinished") {

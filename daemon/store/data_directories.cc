@@ -138,8 +138,9 @@ Status DataDirectories::save(bool running) const {
     file.directory_id = directory.id;
     const Status saved =
         replace_file(directory.path / kNodeFile, nlohmann::json(file).dump(2) + "\n");
-    if (!saved)
+    if (!saved) {
       return fail_in(std::format("data directory {}", directory.path.string()), saved.error());
+    }
   }
   return {};
 }

@@ -33,9 +33,10 @@ class Gatherer {
       rest = rest.subspan(count);
     }
     if (!outcome && rows_.empty()) return blame_output(outcome.error());
-    if (!rows_.empty()) std::memcpy(&into_[size_], rows_.data(), rows_.size() * sizeof(PieceRow));
+    const Bytes table = std::as_bytes(std::span(rows_));
+    if (!table.empty()) std::memcpy(&into_[size_], table.data(), table.size());
     return BatchLayout{static_cast<std::uint32_t>(size_), static_cast<std::uint32_t>(rows_.size()),
-                       next_};
+                       next_, checksum_of(table)};
   }
 
  private:
@@ -57,8 +58,9 @@ class Gatherer {
   void prefetch(std::span<const StoredOutput> outputs, Step step) const {
     for (const StoredOutput& output : outputs) {
       const auto known = mapped_.find(output.segment);
-      if (known != mapped_.end() && covers(known->second, output))
+      if (known != mapped_.end() && covers(known->second, output)) {
         step(output, known->second->bytes(), selection_.partitions.begin);
+      }
     }
   }
 
@@ -72,6 +74,10 @@ class Gatherer {
     std::shared_ptr<const Mapping>& mapping = mapped_[output.segment];
     if (!covers(mapping, output)) SHUFFLED_TRY(map(output, mapping));
 
+    const std::uint32_t tag = static_cast<std::uint32_t>(output.record.unix_nanoseconds) | 1U;
+    if (next_.output_tag != 0 && next_.output_tag != tag) {
+      return fail(Code::kNotFound, "it was published anew while it was being read");
+    }
     OutputReader reader(output, mapping->bytes());
     if (!reader.seek(next_.partition, next_.offset)) return reader.failure();
     const format::IndexEntry& piece = reader.piece();
@@ -95,7 +101,7 @@ class Gatherer {
       }
     }
     full_ = piece.partition < end;
-    if (full_) next_ = {next_.map_index, piece.partition, piece.block_offset};
+    if (full_) next_ = {next_.map_index, piece.partition, piece.block_offset, tag};
     return {};
   }
 
@@ -123,8 +129,9 @@ class Gatherer {
   Failure blame_output(Error error) const {
     const std::uint64_t map_id = selection_.map_ids[next_.map_index - selection_.from.map_index];
     error.map_id = MapId{map_id};
-    if (error.code == Code::kNotFound || error.code == Code::kDataLoss)
+    if (error.code == Code::kNotFound || error.code == Code::kDataLoss) {
       error.scope = Scope::kOutput;
+    }
     return fail_in(std::format("map {} of shuffle {}", map_id, selection_.shuffle.value()),
                    std::move(error));
   }

@@ -1,6 +1,7 @@
 #include "daemon/store/output_reader.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "daemon/store/guarded_copy.h"
 
@@ -29,8 +30,9 @@ void OutputReader::prefetch_entry(const StoredOutput& output, Bytes mapped,
                                   std::uint32_t partition) {
   // A prefetch never faults, so it needs no guard.
   const std::uint64_t position = likely_position(output.record, partition);
-  if (position < output.record.piece_count)
+  if (position < output.record.piece_count) {
     __builtin_prefetch(entry_bytes(output.record, mapped, position).data());
+  }
 }
 
 void OutputReader::prefetch_piece(const StoredOutput& output, Bytes mapped,
@@ -45,8 +47,9 @@ void OutputReader::prefetch_piece(const StoredOutput& output, Bytes mapped,
       entry.file_offset > mapped.size() - kAhead) {
     return;
   }
-  for (std::uint64_t line = 0; line < kAhead; line += kCacheLine)
+  for (std::uint64_t line = 0; line < kAhead; line += kCacheLine) {
     __builtin_prefetch(&mapped[entry.file_offset + line]);
+  }
 }
 
 bool OutputReader::seek(std::uint32_t partition, std::uint64_t offset) {
@@ -100,6 +103,22 @@ Failure OutputReader::failure() const {
   }
   if (faulted_) return fail(Code::kDataLoss, "{} could not be read from its disk", path.string());
   return fail(Code::kDataLoss, "its index in {} fails its checksum", path.string());
+}
+
+bool is_damaged(const StoredOutput& output, MappingCache& mappings) {
+  const auto mapping = mappings.get(*output.segment, format::end_of(output.record));
+  if (!mapping) return mapping.error().code != Code::kResourceExhausted;
+  OutputReader reader(output, (*mapping)->bytes());
+  std::vector<std::byte> buffer(kMaxPieceBytes);
+  for (bool is_readable = reader.seek(0, 0); is_readable; is_readable = reader.advance()) {
+    const format::IndexEntry& piece = reader.piece();
+    if (piece.partition == output.record.partition_count) return false;
+    if (!reader.copy_piece(buffer.data()) ||
+        checksum_of(std::span(buffer).first(piece.length)) != piece.data_checksum) {
+      break;
+    }
+  }
+  return true;
 }
 
 }  // namespace shuffled

@@ -40,4 +40,7 @@ class OutputReader {
   bool faulted_ = false;
 };
 
+// Reads all of an output. True only if it is sure to fail a fetch.
+bool is_damaged(const StoredOutput& output, MappingCache& mappings);
+
 }  // namespace shuffled

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "daemon/base/log.h"
+#include "daemon/store/output_reader.h"
 
 namespace shuffled {
 namespace {
@@ -40,11 +41,13 @@ Committed outcome_for(const format::CommitToken& token, const format::CommitReco
 }  // namespace
 
 OutputWriter::OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
-                           std::vector<const DataDirectory*> directories, MemoryBudget& budget)
+                           std::vector<const DataDirectory*> directories, MappingCache& mappings,
+                           MemoryBudget& budget)
     : name_(name),
       app_(std::move(app)),
       shuffle_(std::move(shuffle)),
       directories_(std::move(directories)),
+      mappings_(mappings),
       budget_(budget) {}
 
 OutputWriter::~OutputWriter() { return_segment(); }
@@ -64,8 +67,11 @@ Status OutputWriter::append(const Pieces& pieces) {
 
 Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::uint64_t size) {
   if (shuffle_->is_removed()) return shuffle_removed();
-  if (const StoredOutput winner = shuffle_->find(name_.map); winner.segment != nullptr) {
-    return outcome_for(token, winner.record);
+  // A damaged output gives way, or an engine whose map ids repeat could never recompute it.
+  const StoredOutput earlier = shuffle_->find(name_.map);
+  if (earlier.segment != nullptr &&
+      (earlier.record.token == token || size != size_ || !is_damaged(earlier, mappings_))) {
+    return outcome_for(token, earlier.record);
   }
   if (size != size_) {
     return fail(Code::kAborted,
@@ -78,7 +84,7 @@ Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::ui
   const auto record = write_index(token);
   SHUFFLED_TRY(record);
   const std::uint32_t slots_before = segment_->used_slots;
-  const auto winner = shuffle_->commit(*segment_, file_, *record, std::move(*memory));
+  const auto winner = shuffle_->commit(*segment_, file_, *record, earlier, std::move(*memory));
   SHUFFLED_TRY(winner);
   has_uncommitted_bytes_ = segment_->used_slots == slots_before;
   return outcome_for(token, *winner);
@@ -119,8 +125,9 @@ Status OutputWriter::take_segment_in(const DataDirectory& directory) {
 void OutputWriter::return_segment() {
   if (!segment_) return;
   if (segment_->used_slots == 0) {
-    if (const Status unlinked = unlink_segment(*segment_); !unlinked)
+    if (const Status unlinked = unlink_segment(*segment_); !unlinked) {
       log::warning("{}", unlinked.error().message);
+    }
     shuffle_->drop_segment(*segment_);
   } else if (!has_uncommitted_bytes_ ||
              ::ftruncate(file_.get(), static_cast<off_t>(segment_->committed_end)) == 0) {
@@ -147,8 +154,9 @@ Status OutputWriter::index_piece(std::uint32_t partition, Bytes bytes,
                       .length = static_cast<std::uint32_t>(part.size()),
                       .data_checksum = checksum_of(part)});
     size_ += part.size();
-    if (checksum != nullptr)
+    if (checksum != nullptr) {
       whole = done == 0 ? index_.back().data_checksum : checksum_of(part, whole);
+    }
   }
   if (checksum == nullptr || *checksum == whole) return {};
   return fail(Code::kInvalidArgument,

@@ -38,7 +38,8 @@ class OutputWriter {
  public:
   // `directories` are tried in order.
   OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
-               std::vector<const DataDirectory*> directories, MemoryBudget& budget);
+               std::vector<const DataDirectory*> directories, MappingCache& mappings,
+               MemoryBudget& budget);
   OutputWriter(const OutputWriter&) = delete;
   OutputWriter& operator=(const OutputWriter&) = delete;
   ~OutputWriter();
@@ -58,6 +59,7 @@ class OutputWriter {
   Registry::Pin app_;
   std::shared_ptr<Shuffle> shuffle_;
   std::vector<const DataDirectory*> directories_;
+  MappingCache& mappings_;
   MemoryBudget& budget_;
 
   std::shared_ptr<Segment> segment_;

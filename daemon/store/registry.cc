@@ -33,8 +33,9 @@ SegmentLabel Registry::Pin::label_for(ShuffleId shuffle) const {
 
 Result<std::shared_ptr<Shuffle>> Registry::Pin::open_shuffle(ShuffleId shuffle) const {
   const std::scoped_lock lock(registry_->mutex_);
-  if (const auto found = app_->shuffles.find(shuffle); found != app_->shuffles.end())
+  if (const auto found = app_->shuffles.find(shuffle); found != app_->shuffles.end()) {
     return found->second;
+  }
   auto memory = registry_->budget_.reserve(kEntryCost, "another shuffle");
   SHUFFLED_TRY(memory);
   return app_->shuffles[shuffle] = std::make_shared<Shuffle>(std::move(*memory));
@@ -74,8 +75,9 @@ std::shared_ptr<const Shuffle> Registry::find(const AppKey& key, ShuffleId shuff
 
 void Registry::renew(const AppKey& key) {
   const std::scoped_lock lock(mutex_);
-  if (const auto app = apps_.find(key); app != apps_.end())
+  if (const auto app = apps_.find(key); app != apps_.end()) {
     app->second.last_used = Time::clock::now();
+  }
 }
 
 Registry::Shuffles Registry::take(const AppKey& key, std::optional<ShuffleId> shuffle) {

@@ -60,8 +60,9 @@ Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentL
   auto file = open_file(segment->path, O_WRONLY | O_CREAT | O_EXCL);
   SHUFFLED_TRY(file);
   Status written = write_at(*file, format::bytes_of_record(header_for(label, id)), 0);
-  if (written && ::ftruncate(file->get(), format::kDataStart) != 0)
+  if (written && ::ftruncate(file->get(), format::kDataStart) != 0) {
     written = fail_errno(errno, "cannot extend");
+  }
   if (!written) {
     ::unlink(segment->path.c_str());
     return fail_in(segment->path.string(), written.error());
@@ -107,8 +108,9 @@ Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory& direct
   const auto read = read_full(file->get(), std::as_writable_bytes(std::span(preamble.get(), 1)));
   if (!read) return fail_in(path.string(), read.error());
   const format::SegmentHeader& header = preamble->header;
-  if (header.magic != format::kMagic || !format::is_intact(header, format::kHeaderSeed))
+  if (header.magic != format::kMagic || !format::is_intact(header, format::kHeaderSeed)) {
     return std::nullopt;
+  }
   if (header.version > format::kVersion) return newer_format(path, header.version);
 
   RecoveredSegment found{std::make_shared<Segment>(header.segment_id, &directory, path),

@@ -47,12 +47,14 @@ void Shuffle::put_idle_segment(std::shared_ptr<Segment> segment) {
 }
 
 Result<format::CommitRecord> Shuffle::commit(Segment& segment, const Descriptor& file,
-                                             const format::CommitRecord& record,
-                                             Reservation memory) {
+                                             format::CommitRecord record,
+                                             const StoredOutput& replaced, Reservation memory) {
   const std::scoped_lock lock(commit_mutex_);
   if (removed_) return shuffle_removed();
   const StoredOutput winner = find(MapId{record.map_id});
-  if (winner.segment != nullptr) return winner.record;
+  if (winner.record.unix_nanoseconds != replaced.record.unix_nanoseconds) return winner.record;
+  // Later even if the clock was set back.
+  record.unix_nanoseconds = std::max(record.unix_nanoseconds, replaced.record.unix_nanoseconds + 1);
   const Status written = write_commit(segment, file, record);
   if (!written) return fail_in(segment.path.string(), written.error());
   register_output(segment, record, std::move(memory));

@@ -56,12 +56,14 @@ class Shuffle {
   std::shared_ptr<Segment> take_idle_segment(const DataDirectory& directory);
   void put_idle_segment(std::shared_ptr<Segment> segment);
 
-  // Commits `record` unless its map id is taken. Returns whichever record holds the map id.
+  // Commits `record` unless its map id is taken by an output other than `replaced`. Returns
+  // whichever record holds the map id.
   Result<format::CommitRecord> commit(Segment& segment, const Descriptor& file,
-                                      const format::CommitRecord& record, Reservation memory);
+                                      format::CommitRecord record, const StoredOutput& replaced,
+                                      Reservation memory);
 
-  // Registers a record that is on disk. Of two for one map id, the later counts: the earlier is
-  // left over from a removal that a crash cut short.
+  // Registers a record that is on disk. Of two for one map id, the later counts: the earlier was
+  // damaged, or is left over from a removal that a crash cut short.
   void register_output(const Segment& segment, const format::CommitRecord& record,
                        Reservation memory);
 

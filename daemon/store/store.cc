@@ -27,8 +27,9 @@ Store::Store(DataDirectories directories, const StoreOptions& options, MemoryBud
 
 Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app,
                                                           const OutputName& name) {
-  if (name.partition_count == 0)
+  if (name.partition_count == 0) {
     return fail(Code::kInvalidArgument, "an output needs a partition count of at least 1");
+  }
   auto pin = registry_.pin(app);
   SHUFFLED_TRY(pin);
   auto shuffle = pin->open_shuffle(name.shuffle);
@@ -38,7 +39,7 @@ Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app,
   std::vector<const DataDirectory*> in_turn(all.size());
   for (std::size_t i = 0; i < all.size(); ++i) in_turn[i] = &all[(first + i) % all.size()];
   return std::make_unique<OutputWriter>(name, std::move(*pin), std::move(*shuffle),
-                                        std::move(in_turn), budget_);
+                                        std::move(in_turn), mappings_, budget_);
 }
 
 Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into) {
@@ -64,6 +65,10 @@ Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into)
         std::format("map {} of shuffle {} was lost: the daemon went from generation {} to {}",
                     error.map_id.value_or(MapId()).value(), selection.shuffle.value(),
                     selection.generation, directories_.generation());
+  }
+  if (!batch && batch.error().code == Code::kNotFound && damaged_records_ > 0) {
+    batch.error().message += std::format(
+        "; or it was under one of the {} damaged records found at start", damaged_records_);
   }
   return batch;
 }
@@ -110,11 +115,13 @@ Status Store::recover() {
         headless.push_back(entry->path());
       }
     }
-    if (error)
+    if (error) {
       return fail_errno(error.value(),
                         std::format("cannot list {}", directory.segments().string()));
+    }
   }
   for (RecoveredSegment& found : recovered) restore(found);
+  damaged_records_ += headless.size();
   for (const fs::path& path : headless) {
     log::warning("removing {}, whose header is missing or damaged", path.string());
     std::error_code ignored;
@@ -126,6 +133,7 @@ Status Store::recover() {
 // A recovered segment is never appended to again.
 void Store::restore(RecoveredSegment& found) {
   Segment& segment = *found.segment;
+  damaged_records_ += found.damaged_commits;
   if (found.damaged_commits > 0) {
     log::warning("{} has {} damaged commit records; their outputs are lost", segment.path.string(),
                  found.damaged_commits);
@@ -135,8 +143,9 @@ void Store::restore(RecoveredSegment& found) {
     fs::remove(segment.path, ignored);
     return;
   }
-  if (fs::file_size(segment.path, ignored) > segment.committed_end)
+  if (fs::file_size(segment.path, ignored) > segment.committed_end) {
     fs::resize_file(segment.path, segment.committed_end, ignored);
+  }
   const std::shared_ptr<Shuffle> shuffle = registry_.restore(found.label);
   SHUFFLED_CHECK(shuffle->add_segment(found.segment, budget_.charge(kEntryCost)));
   for (const format::CommitRecord& record : std::exchange(found.commits, {})) {

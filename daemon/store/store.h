@@ -52,6 +52,8 @@ class Store {
   MemoryBudget& budget_;
   MappingCache mappings_;
   Registry registry_;
+  // Set by recovery.
+  std::size_t damaged_records_ = 0;
   std::atomic<std::size_t> next_directory_ = 0;
   // A second removal must not report success while the first is still unlinking.
   std::mutex removal_mutex_;

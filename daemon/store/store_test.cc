@@ -46,8 +46,9 @@ TEST_CASE("random outputs read back as a model says, through any range and batch
     }
     REQUIRE((must(test.read(maps, {begin, end}, kMinBatchBytes + random() % 300'000)) == expected));
   }
-  for (const fs::path& directory : test.options.directories)
+  for (const fs::path& directory : test.options.directories) {
     CHECK(segments_in(directory).size() == 1);
+  }
 }
 
 TEST_CASE("a commit can be repeated, and the first token wins") {
@@ -82,8 +83,9 @@ TEST_CASE("of attempts that race for a map id, exactly one wins and is read") {
     }
   });
   test.reopen();
-  for (std::uint64_t map = 0; map < wins.size(); ++map)
+  for (std::uint64_t map = 0; map < wins.size(); ++map) {
     CHECK((wins[map] == 1 && test.serves(map, sizes[map])));
+  }
 }
 
 TEST_CASE("an abandoned output leaves nothing behind") {

@@ -32,8 +32,9 @@ inline Status append(OutputWriter& writer, std::uint32_t partition, std::string_
 
 struct TestStore {
   explicit TestStore(std::size_t directories = 1) {
-    for (std::size_t i = 0; i < directories; ++i)
+    for (std::size_t i = 0; i < directories; ++i) {
       options.directories.push_back(root / std::format("disk{}", i));
+    }
     reopen();
   }
 
@@ -50,8 +51,9 @@ struct TestStore {
   // Every block is block_for(map, partition, size).
   void publish(std::uint64_t map, const std::vector<std::size_t>& sizes) const {
     const auto writer = begin(map, sizes.size());
-    for (std::uint32_t p = 0; p < sizes.size(); ++p)
+    for (std::uint32_t p = 0; p < sizes.size(); ++p) {
       must(append(*writer, p, block_for(map, p, sizes[p])));
+    }
     expect(must(writer->commit({}, std::reduce(sizes.begin(), sizes.end()))).is_ours,
            "to win the commit");
   }

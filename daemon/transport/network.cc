@@ -36,8 +36,10 @@ std::string numeric_host(const sockaddr& address) {
 std::vector<fs::path> entries_of(const fs::path& directory) {
   std::vector<fs::path> entries;
   std::error_code error;
-  for (fs::directory_iterator entry(directory, error); entry != end(entry); entry.increment(error))
+  for (fs::directory_iterator entry(directory, error); entry != end(entry);
+       entry.increment(error)) {
     entries.push_back(*entry);
+  }
   std::ranges::sort(entries);
   return entries;
 }
@@ -74,8 +76,9 @@ Result<bool> is_in_subnet(const ip::address& address, const std::string& subnet)
         !error && address.is_v4() &&
         ip::network_v4(address.to_v4(), network.prefix_length()).network() == network.network();
   }
-  if (error)
+  if (error) {
     return fail(Code::kInvalidArgument, "'{}' is not a subnet; write it like 10.1.0.0/16", subnet);
+  }
   return inside;
 }
 
@@ -99,11 +102,14 @@ std::optional<Binding> bind_to_ip(const ip::address& wanted,
     const ip::address address = ip::make_address(local.ip);
     if (address.is_v4() != wanted.is_v4()) continue;
     // The loopback interface answers for all of 127.0.0.0/8.
-    if (address == wanted || (local.is_loopback && wanted.is_loopback()))
+    if (address == wanted || (local.is_loopback && wanted.is_loopback())) {
       return bind_to(local, wanted.to_string());
+    }
     add_devices(everywhere, local);
-    if (everywhere.reachable_ip.empty() || ip::make_address(everywhere.reachable_ip).is_loopback())
+    if (everywhere.reachable_ip.empty() ||
+        ip::make_address(everywhere.reachable_ip).is_loopback()) {
       everywhere.reachable_ip = local.ip;
+    }
   }
   if (!wanted.is_unspecified() || everywhere.devices.empty()) return std::nullopt;
   return everywhere;
@@ -148,8 +154,9 @@ Result<std::vector<InterfaceAddress>> local_addresses() {
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
       if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family ||
-          (entry->ifa_flags & IFF_UP) == 0)
+          (entry->ifa_flags & IFF_UP) == 0) {
         continue;
+      }
       const std::string address = numeric_host(*entry->ifa_addr);
       if (address.contains('%')) continue;
       // An alias such as "eth0:1" is an address of eth0.
@@ -183,8 +190,9 @@ Result<Binding> resolve_listen(const HostPort& listen,
     return std::move(*binding);
   }
   std::string known;
-  for (const InterfaceAddress& local : addresses)
+  for (const InterfaceAddress& local : addresses) {
     known += std::format("{}{} on {}", known.empty() ? "" : ", ", local.ip, local.interface);
+  }
   if (listen.host == "rdma") {
     return fail(Code::kFailedPrecondition,
                 "no interface with an address has an active RDMA port; this node has {}", known);

@@ -16,12 +16,14 @@ Result<Binding> bind(const std::string& listen) {
 }  // namespace
 
 TEST_CASE("addresses are parsed and printed") {
-  for (const char* text : {"node-1.example:80", "[2001:db8::1]:80", "192.0.2.0/24:80"})
+  for (const char* text : {"node-1.example:80", "[2001:db8::1]:80", "192.0.2.0/24:80"}) {
     CHECK(must(HostPort::parse(text)).to_string() == text);
+  }
   CHECK(must(HostPort::parse("2001:db8::1")).to_string() == "[2001:db8::1]:7733");
   for (const char* text :
-       {"", ":80", "host:", "host:65536", "host:-1", "a b:80", "http://host:80/"})
+       {"", ":80", "host:", "host:65536", "host:-1", "a b:80", "http://host:80/"}) {
     CHECK_FALSE(HostPort::parse(text));
+  }
 }
 
 TEST_CASE("every form of listen address finds this node's own address and devices") {

@@ -73,6 +73,7 @@ class Transport : public Registrar {
   virtual void stop_listening() = 0;
 
   // Call it on `loop`. It returns at once, and a failure to connect reaches the link's handler.
+  // kResourceExhausted means that the fault is this node's.
   virtual Result<std::shared_ptr<Link>> dial(Loop& loop,
                                              const asio::ip::tcp::endpoint& address) = 0;
 };

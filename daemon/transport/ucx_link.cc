@@ -62,8 +62,9 @@ class RendezvousBulk : public Bulk {
 
   Task<Status> receive(Buffer into) override {
     SHUFFLED_CHECK(into.bytes.size() == size_ && descriptor_ != nullptr);
-    if (worker_->handle() == nullptr)
+    if (worker_->handle() == nullptr) {
       co_return fail(Code::kUnavailable, "the transport has stopped");
+    }
     UcxWorker::Operation receiving(*worker_);
     ucp_request_param_t parameters = receiving.receive_parameters();
     use_registration(parameters, into);
@@ -92,8 +93,9 @@ class UcxLink : public Link, public std::enable_shared_from_this<UcxLink> {
     const bool with_bulk = !bulk.bytes.empty();
     SHUFFLED_CHECK(message.size() <= (with_bulk ? kMaxMessageBytesWithBulk : kMaxMessageBytes));
     // UCX can crash on an operation posted to a failed endpoint.
-    if (endpoint_ == nullptr || has_failed_)
+    if (endpoint_ == nullptr || has_failed_) {
       co_return fail(Code::kUnavailable, "the connection is closed");
+    }
     UcxWorker::Operation sending(owner_.worker());
     ucp_request_param_t parameters = sending.send_parameters();
     use_registration(parameters, bulk);
@@ -122,8 +124,9 @@ class UcxLink : public Link, public std::enable_shared_from_this<UcxLink> {
     std::array<ucp_transport_entry_t, 64> lanes{};
     ucp_ep_attr_t attributes{.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
                              .transports = {lanes.data(), lanes.size(), sizeof lanes[0]}};
-    if (endpoint_ == nullptr || has_failed_ || ucp_ep_query(endpoint_, &attributes) != UCS_OK)
+    if (endpoint_ == nullptr || has_failed_ || ucp_ep_query(endpoint_, &attributes) != UCS_OK) {
       return {};
+    }
     std::set<std::string> transports;
     std::set<std::string> devices;
     for (const ucp_transport_entry_t& lane :
@@ -144,8 +147,9 @@ class UcxLink : public Link, public std::enable_shared_from_this<UcxLink> {
   void deliver(std::string message, std::unique_ptr<Bulk> bulk) {
     owner_.worker().loop().post([self = shared_from_this(), message = std::move(message),
                                  bulk = std::move(bulk)]() mutable {
-      if (self->endpoint_ != nullptr)
+      if (self->endpoint_ != nullptr) {
         self->handlers_.on_message(std::move(message), std::move(bulk));
+      }
     });
   }
 
@@ -175,8 +179,9 @@ Status UcxLinks::receive_messages() {
         .arg = this,
     };
     const ucs_status_t status = ucp_worker_set_am_recv_handler(worker_->handle(), &parameters);
-    if (status != UCS_OK)
+    if (status != UCS_OK) {
       return ucx_failure(Code::kInternal, "cannot receive Active Messages", status);
+    }
   }
   return {};
 }
@@ -189,6 +194,10 @@ Result<std::shared_ptr<Link>> UcxLinks::open(ucp_ep_params_t parameters) {
   ucp_ep_h endpoint = nullptr;
   const ucs_status_t status = ucp_ep_create(worker_->handle(), &parameters, &endpoint);
   worker_->wake();
+  // Running out of descriptors shows as an I/O error.
+  if (status == UCS_ERR_NO_MEMORY || status == UCS_ERR_IO_ERROR) {
+    return ucx_failure(Code::kResourceExhausted, "cannot make a UCX endpoint", status);
+  }
   if (status != UCS_OK) return fail(Code::kUnavailable, "{}", ucs_status_string(status));
   return links_[endpoint] = std::make_shared<UcxLink>(*this, endpoint);
 }

@@ -25,8 +25,9 @@ constexpr const char* kModules = "^cuda,rocm,ze";
 
 UcxSettings defaults_for(const Binding& binding) {
   std::string devices;
-  for (const std::string& device : binding.devices)
+  for (const std::string& device : binding.devices) {
     devices += (devices.empty() ? "" : ",") + device;
+  }
   UcxSettings settings{
       {"NET_DEVICES", devices},
       // TCP stays beside RDMA, for peers that have no RDMA device.
@@ -45,9 +46,14 @@ UcxSettings defaults_for(const Binding& binding) {
       {"RCACHE_ENABLE", "n"},
       {"MEMTYPE_CACHE", "n"},
       {"MODULES", kModules},
+      // Our own heartbeat does this job, and UCX would add a lane to each connection for it.
+      {"KEEPALIVE_INTERVAL", "inf"},
   };
   // Over TCP, a put lands straight in the window, where the automatic choice copies once more.
   if (!binding.has_rdma) settings["RNDV_SCHEME"] = "put_zcopy";
+  // UCX would split a transfer between RDMA and a TCP lane that it rates nearly as fast. This only
+  // changes the rating.
+  if (binding.has_rdma) settings["TCP_MAX_BW"] = "10MBps";
   return settings;
 }
 
@@ -84,8 +90,9 @@ ucs_status_t try_in_table(const ucs_config_global_list_entry_t& table, const std
                           const std::string& value) {
   if (table.table == nullptr || table.size == 0) return UCS_ERR_NO_ELEM;
   std::vector<std::max_align_t> options(table.size / sizeof(std::max_align_t) + 1);
-  if (ucs_config_parser_set_default_values(options.data(), table.table) != UCS_OK)
+  if (ucs_config_parser_set_default_values(options.data(), table.table) != UCS_OK) {
     return UCS_ERR_NO_ELEM;
+  }
   const ucs_status_t status = ucs_config_parser_set_value(options.data(), table.table, table.prefix,
                                                           name.c_str(), value.c_str());
   ucs_config_parser_release_opts(options.data(), table.table);
@@ -112,9 +119,10 @@ Status check_ucx_setting(const std::string& name, const std::string& value) {
   if (!known || name.find_first_of("*?[=") != std::string::npos) {
     return fail(Code::kInvalidArgument, "UCX has no such setting; `ucx_info -cf` lists them");
   }
-  if (!valid)
+  if (!valid) {
     return fail(Code::kInvalidArgument,
                 "UCX does not accept the value '{}'; `ucx_info -cf` gives its syntax", value);
+  }
   return {};
 }
 

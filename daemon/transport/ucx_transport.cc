@@ -21,8 +21,9 @@ ucs_sock_addr_t socket_address(const tcp::endpoint& address) {
 Result<ucp_context_h> create_context() {
   ucp_config_t* config = nullptr;
   ucs_status_t status = ucp_config_read(nullptr, nullptr, &config);
-  if (status != UCS_OK)
+  if (status != UCS_OK) {
     return ucx_failure(Code::kInvalidArgument, "UCX refuses its settings", status);
+  }
   // No RMA or atomics: UCX would emulate them over TCP, with no check of the address.
   const ucp_params_t parameters{
       .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,

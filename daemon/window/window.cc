@@ -53,8 +53,9 @@ Result<Window::Created> Window::create(std::size_t wanted, MemoryBudget& budget,
                                        Registrar* registrar, Counter& open_windows) {
   // No window takes more than a quarter of what is left, so that later clients get one too.
   std::size_t size = whole_pages(std::clamp(wanted, kMinWindowBytes, kMaxWindowBytes));
-  while (size > kMinWindowBytes && size > budget.borrowable() / 4)
+  while (size > kMinWindowBytes && size > budget.borrowable() / 4) {
     size = std::max(whole_pages(size / 2), kMinWindowBytes);
+  }
   // The extra eighth is for the piece tables of its batches, which are copied into messages.
   std::optional<Reservation> memory = budget.borrow(size + size / 8);
   if (!memory) {

@@ -32,8 +32,9 @@ double rate_since(Clock::time_point started, std::uint64_t bytes) {
 
 // `step` returns the bytes that it moved.
 double steady_rate(const std::function<std::size_t()>& step) {
-  for (const auto warm = Clock::now() + std::chrono::milliseconds(200); Clock::now() < warm;)
+  for (const auto warm = Clock::now() + std::chrono::milliseconds(200); Clock::now() < warm;) {
     step();
+  }
   const Clock::time_point started = Clock::now();
   std::uint64_t bytes = 0;
   while (Clock::now() - started < kDuration) bytes += step();

@@ -109,9 +109,8 @@ def main() -> int:
         return 0
     print(f"{'CASE':<22}{'BASELINE':<16}{'OURS':>8}{'THEIRS':>8}{'RATIO':>8}  UNIT")
     for row in rows:
-        print(
-            f"{row.case:<22}{row.baseline:<16}{row.ours:>8}{row.theirs:>8}{row.ratio:>8.2f}  {row.unit}"
-        )
+        figures = f"{row.ours:>8}{row.theirs:>8}{row.ratio:>8.2f}"
+        print(f"{row.case:<22}{row.baseline:<16}{figures}  {row.unit}")
     return 0
 
 

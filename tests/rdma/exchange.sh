@@ -11,14 +11,14 @@ start() {
   shift
   # Under emulation the first connection can take a quarter of a minute.
   shuffled --socket "$name.sock" --data-dir "$name" --memory 128m --workers 1 \
-    --set peers.timeout=120s --set fetch_timeout=180s "$@" 2>>"$name.log" &
+    --set peers.timeout=120s --set fetch_timeout=90s "$@" 2>>"$name.log" &
   pids[$name]=$!
   ctl "$name" wait --timeout 120
 }
 ctl() { shuffle-ctl --socket "$1.sock" "${@:2}"; }
 get() { ctl "$1" get --app rdma --shuffle 0 --partition 0-5 --maps 0 --from "$2"; }
 packets() { cat /sys/class/infiniband/rxe{0,1}/ports/1/hw_counters/rcvd_pkts; }
-tcp_segments() { awk '/^Tcp: [0-9]/ {print $11}' /proc/net/snmp; }
+tcp_segments() { grep '^Tcp: [0-9]' /proc/net/snmp | cut -d' ' -f11; }
 
 start a --listen 10.77.0.1/32:7733
 # v1 is the first interface with an RDMA port.
@@ -42,7 +42,7 @@ done
 ctl b peers
 
 # Many small blocks, and unregistered memory for a client with no window.
-ctl b --json bench --source-socket a.sock --block-size 1k --blocks 4096 --seconds 0 >/out/small.bench
+ctl b --json bench --source-socket a.sock --block-size 1k --blocks 4096 --maps 64 --seconds 0 >/out/small.bench
 ctl b --no-window get --app rdma --shuffle 0 --partition 4 --maps 0 --from 10.77.0.1:7733 | cmp - a.1048576
 
 # The source comes back after kill -9, first with RDMA and then as a node that has none.
@@ -52,7 +52,8 @@ for transport in rdma tcp; do
   if [[ $transport == rdma ]]; then
     start a --listen 10.77.0.1/32:7733
   else
-    start a --listen v0:7733 --ucx TLS=tcp --ucx NET_DEVICES=v0 --ucx SOCKADDR_TLS_PRIORITY=tcp
+    start a --listen v0:7733 --ucx TLS=tcp --ucx NET_DEVICES=v0 --ucx SOCKADDR_TLS_PRIORITY=tcp \
+      --ucx RNDV_SCHEME=put_zcopy --ucx TCP_MAX_BW=2200MBps
   fi
   ctl b get --app rdma --shuffle 0 --partition 4 --maps 0 --from 10.77.0.1:7733 | cmp - a.1048576
   ctl b --json peers >"/out/b.peers.$transport"

@@ -27,6 +27,7 @@ rdma link add rxe1 type rxe netdev v1
 
 # Small queues shorten connection set-up under emulation.
 export UCX_{RC,UD}_VERBS_{RX_QUEUE_LEN,RX_BUFS_GROW}=256 UCX_{RC,UD}_VERBS_TX_BUFS_GROW=128
-bash "$1"
-echo "JOB_RC=$?"
+# Through a pipe, so that the job does not take the console for a terminal.
+bash "$1" 2>&1 | cat
+echo "JOB_RC=${PIPESTATUS[0]}"
 /busybox poweroff -f

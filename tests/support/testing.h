@@ -20,9 +20,10 @@ using Catch::Matchers::ContainsSubstring;
 // These two throw instead of asserting, so that any thread may use them.
 template <typename T>
 T must(Result<T> result) {
-  if (!result)
+  if (!result) {
     throw std::runtime_error(
         std::format("{}: {}", name_of(result.error().code), result.error().message));
+  }
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 

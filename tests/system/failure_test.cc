@@ -89,6 +89,32 @@ TEST_CASE("a fetch resumes in the middle of a block when either daemon restarts"
   CHECK(must(checker.finish()) == 2);
 }
 
+TEST_CASE("a source that was down when it was read ahead is tried again in its turn") {
+  const TestDaemon first;
+  TestDaemon second;
+  const std::vector<std::size_t> sizes{8 * kMiB};
+  const std::vector outputs{publish(first.connect(), 0, sizes),
+                            publish(second.connect(), 1, sizes)};
+  second.kill();
+  const client::Client client = first.connect({.window_size = 4 * kMiB, .retry_for = 0s});
+  // The small first source leaves room to read ahead, and the reader holds up the rest.
+  const Output small = publish(first.connect(), 2, {10});
+  const auto fetcher = must(client.fetch({kApp,
+                                          kShuffle,
+                                          {0, 1},
+                                          {{small.location, {small.map_id}},
+                                           {outputs[0].location, {MapId{0}}},
+                                           {outputs[1].location, {MapId{1}}}}}));
+  REQUIRE(eventually([&] {
+    const auto peers = must(client.peers());
+    return peers.peers_size() == 1 && !peers.peers(0).last_error().empty();
+  }));
+  second.start();
+  std::size_t total = 0;
+  while (const client::Chunk* chunk = must(fetcher->next())) total += chunk->data.size();
+  CHECK(total == 10 + 2 * sizes[0]);
+}
+
 TEST_CASE("a removal survives kill -9, and fails the publishes that were open") {
   TestDaemon daemon;
   const client::Client client = daemon.connect();

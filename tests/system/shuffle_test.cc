@@ -58,8 +58,9 @@ TEST_CASE("a shuffle of ten times the memory budget comes back whole") {
     const client::Client writing = source.connect();
     const client::Client reading = reader.connect();
     in_parallel(4, [&](std::size_t thread) {
-      for (std::size_t map = thread; map < outputs.size(); map += 4)
+      for (std::size_t map = thread; map < outputs.size(); map += 4) {
         outputs[map] = publish(writing, map, sizes);
+      }
     });
     CHECK(source.status().stored().bytes() == 320 * kMiB);
     in_parallel(4, [&](std::uint32_t thread) {
@@ -88,8 +89,9 @@ TEST_CASE(
   const auto never_read = start_fetch(client, outputs, {0, 3});
   in_parallel(64, [&](std::size_t thread) {
     std::vector<BlockChecker> fetches;
-    for (std::uint32_t p = 0; p < 3; ++p)
+    for (std::uint32_t p = 0; p < 3; ++p) {
       fetches.emplace_back(start_fetch(client, outputs, {p, 3}), sizes);
+    }
     const std::uint64_t map = 100 + thread;
     const auto publisher = must(client.publish(kApp, kShuffle, MapId{map}, 1));
     const std::string block = block_for(map, 0, 400'000);
@@ -97,8 +99,9 @@ TEST_CASE(
       for (BlockChecker& fetch : fetches) must(fetch.step());
       must(publisher->write(0, bytes_of(block).subspan(offset, 20'000)));
     }
-    for (std::size_t p = 0; p < 3; ++p)
+    for (std::size_t p = 0; p < 3; ++p) {
       expect(must(fetches[p].finish()) == 3 * (3 - p), "every block");
+    }
     expect(must(fetch_all(client, {must(publisher->commit())}, {block.size()})) == 1,
            "the published block");
   });
@@ -112,8 +115,9 @@ TEST_CASE("spilled pieces join their blocks in order, and many tiny blocks fit")
   const std::vector<std::size_t> sizes(30'000, 3);
   const auto publisher = must(client.publish(kApp, kShuffle, MapId{0}, sizes.size()));
   for (std::size_t spill = 0; spill < 3; ++spill) {
-    for (std::uint32_t p = sizes.size(); p-- > 0;)
+    for (std::uint32_t p = sizes.size(); p-- > 0;) {
       must(publisher->write(p, bytes_of(block_for(0, p, 3)).subspan(spill, 1)));
+    }
   }
   CHECK(must(fetch_all(client, {must(publisher->commit())}, sizes)) == sizes.size());
 }

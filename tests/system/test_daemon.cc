@@ -54,8 +54,9 @@ client::Client TestDaemon::connect(client::Options options) const {
 Output publish(const client::Client& client, std::uint64_t map,
                const std::vector<std::size_t>& sizes) {
   const auto publisher = must(client.publish(kApp, kShuffle, MapId{map}, sizes.size()));
-  for (std::uint32_t p = 0; p < sizes.size(); ++p)
+  for (std::uint32_t p = 0; p < sizes.size(); ++p) {
     must(publisher->write(p, bytes_of(block_for(map, p, sizes[p]))));
+  }
   return must(publisher->commit());
 }
 

@@ -16,6 +16,8 @@ RECORDER = b'#!/bin/sh\necho "$0 $HOME $*" >"$RECORD"\n'
 
 @pytest.fixture
 def release(tmp_path):
+    if not shutil.which("curl"):
+        pytest.skip("downloading needs curl")
     file = tmp_path / "releases" / VERSION / "micromamba-linux-64"
     file.parent.mkdir(parents=True)
     file.write_bytes(RECORDER)
@@ -40,9 +42,9 @@ def create(tmp_path):
             "mkdir",
             "mv",
             "rm",
-            "sha256sum",
+            "sha256sum", "tail",
         ):
-            if not (tools / name).exists():
+            if shutil.which(name) and not (tools / name).exists():
                 (tools / name).symlink_to(shutil.which(name))
         for name in installers:
             (tools / name).write_bytes(RECORDER)
@@ -79,7 +81,8 @@ def test_a_download_that_fails_its_checksum_is_never_run(create, release, tmp_pa
     assert not (tmp_path / "record").exists()
 
 
-def test_a_failed_download_says_what_to_do(create):
+def test_a_failed_download_says_what_to_do(create, release):
+    release.unlink()
     done = create()
     assert done.returncode == 1
     assert "install micromamba, mamba or conda instead" in done.stderr

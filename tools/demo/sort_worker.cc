@@ -60,8 +60,9 @@ Status run_map(const client::Client& client, MapId map, const std::string& input
 Status run_reduce(const client::Client& client, std::uint32_t partition, const std::string& output,
                   std::span<const std::string> addresses) {
   std::vector<Output> outputs;
-  for (const std::string& address : addresses)
+  for (const std::string& address : addresses) {
     outputs.emplace_back(Location{address}, MapId{outputs.size()});
+  }
 
   meet_the_others();
   const auto fetcher = client.fetch(

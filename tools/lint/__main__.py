@@ -8,6 +8,9 @@ from tools.cluster import ROOT, run
 from tools.lint import clang_tidy
 
 
+NATIVE_RULES_ALLOWED = "-warnings=-native-cc-binary,-native-cc-library,-native-cc-test"
+
+
 def files(*patterns: str) -> list[str]:
     listed = run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns])
     return [name for name in listed.decode().split("\0") if (ROOT / name).is_file()]
@@ -27,7 +30,8 @@ def main() -> int:
 
     commands = {
         "clang-format": ["clang-format", "--dry-run", "--Werror", *cpp],
-        "buildifier": ["buildifier", "-mode=check", "-lint=warn", *bazel],
+        # Bazel 7 has the C++ rules built in, and loading rules_cc would need a download.
+        "buildifier": ["buildifier", "-mode=check", "-lint=warn", NATIVE_RULES_ALLOWED, *bazel],
         "buf format": ["buf", "format", "--diff", "--exit-code", "proto"],
         "buf lint": ["buf", "lint", "proto"],
         "ruff format": ["ruff", "format", "--quiet", "--diff"],

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 from tools.cluster import ROOT, run
@@ -24,7 +25,7 @@ TOOLCHAIN = [
 def portable_flags(arguments: Sequence[str]) -> list[str]:
     """Keeps what Clang needs to parse a file: the language, the macros and the search paths."""
     flags: list[str] = []
-    for before, word in zip(arguments, arguments[1:], strict=False):
+    for before, word in pairwise(arguments):
         if before in {"-isystem", "-iquote"}:
             flags += [before, word]
         elif word.startswith(("-D", "-std=")):
@@ -41,16 +42,13 @@ def compile_flags() -> dict[str, list[str]]:
 
 
 def fingerprint(source: str, flags: Sequence[str]) -> str:
-    # -MM leaves out the environment's headers, and the flags hold a hash of its pins.
-    rule = run(["clang++", "-MM", *flags, source]).decode()
-    inputs = [name for name in rule.split()[1:] if name != "\\"]
-    digest = hashlib.sha256(json.dumps([flags, inputs]).encode())
-    settings = [folder / ".clang-tidy" for folder in Path(source).parents]
-    for path in [
-        *map(Path, inputs),
-        *sorted(Path("proto").rglob("*.proto")),
-        *filter(Path.exists, settings),
-    ]:
+    rule = run(["clang", "-M", *flags, source]).decode()
+    # The environment's headers need no reading: its path holds a hash of its pins.
+    inputs = [
+        Path(name) for name in rule.split()[1:] if name != "\\" and not name.startswith(str(PREFIX))
+    ]
+    digest = hashlib.sha256(json.dumps([source, flags]).encode())
+    for path in [Path(".clang-tidy"), *inputs]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
