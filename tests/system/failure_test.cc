@@ -13,6 +13,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::uint64_t kFirstDataByte = 64 * kKiB;
+// A write of this size waits for the daemon to store a part of it.
+constexpr std::size_t kMoreThanIsBuffered = 20 * kMiB;
 
 }  // namespace
 
@@ -28,7 +30,7 @@ TEST_CASE("after kill -9 in mid-publish, every acknowledged output is served and
     const client::Client writing = source.connect({.retry_for = 0s});
     const MapId unfinished{next_map++};
     const auto half_done = must(writing.publish(kApp, kShuffle, unfinished, 1));
-    must(half_done->write(0, bytes_of(block_for(0, 0, 8 * kMiB))));
+    must(half_done->write(0, bytes_of(block_for(0, 0, kMoreThanIsBuffered))));
 
     std::mutex mutex;
     std::vector<std::uint64_t> interrupted;
@@ -121,8 +123,8 @@ TEST_CASE("a removal survives kill -9, and fails the publishes that were open") 
   const Output output = publish(client, 0, {100});
   const auto open = must(client.publish(kApp, kShuffle, MapId{1}, 1));
   must(client.remove(kApp, kShuffle));
-  check_error(error_of(open->write(0, bytes_of(block_for(1, 0, 8 * kMiB)))), Code::kAborted,
-              "removed");
+  check_error(error_of(open->write(0, bytes_of(block_for(1, 0, kMoreThanIsBuffered)))),
+              Code::kAborted, "removed");
   daemon.kill();
   daemon.start();
   check_error(error_of(fetch_all(client, {output}, {100})), Code::kNotFound, "no such shuffle");

@@ -176,7 +176,7 @@ def test_a_writer_killed_before_its_commit_leaves_nothing(daemon):
     idle = daemon.json("status")["memory"]["used_bytes"]
     words = daemon.command("put", "--app", "etl", "--shuffle", 0, "--map", 0, "-")
     with subprocess.Popen(words, stdin=subprocess.PIPE) as writer:
-        writer.stdin.write(bytes(8 * 2**20))
+        writer.stdin.write(bytes(32 * 2**20))
         writer.stdin.flush()
         assert list(daemon.data.rglob("*.seg"))
         writer.send_signal(signal.SIGKILL)

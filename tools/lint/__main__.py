@@ -7,7 +7,6 @@ import sys
 from tools.cluster import ROOT, run
 from tools.lint import clang_tidy
 
-
 NATIVE_RULES_ALLOWED = "-warnings=-native-cc-binary,-native-cc-library,-native-cc-test"
 
 
