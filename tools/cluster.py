@@ -12,6 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(os.environ.get("SHUFFLED_BIN", ROOT / "dist" / "bin"))
+INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class CommandError(Exception):
@@ -98,7 +99,7 @@ class Daemon:
 @contextmanager
 def scratch_directory() -> Iterator[Path]:
     """A temporary directory that is removed on SIGTERM and SIGHUP as well as on Ctrl-C."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in INTERRUPTS:
         signal.signal(number, _interrupt_once)
     # A socket's path has at most 107 bytes, which a deep TMPDIR would not leave room for.
     parent = tempfile.gettempdir()
@@ -110,9 +111,19 @@ def scratch_directory() -> Iterator[Path]:
 
 def _interrupt_once(_number: int, _frame: object) -> None:
     # A second Ctrl-C must not cut the clean-up short.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in INTERRUPTS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back, so that it cannot fall between starting a process and noting it down."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager
@@ -120,6 +131,7 @@ def cluster(directory: Path, nodes: int) -> Iterator[list[Daemon]]:
     with ExitStack() as stack:
         daemons = []
         for node in range(nodes):
-            daemons.append(Daemon(directory / f"node{node}"))
-            stack.callback(daemons[-1].stop)
+            with uninterrupted():
+                daemons.append(Daemon(directory / f"node{node}"))
+                stack.callback(daemons[-1].stop)
         yield daemons

@@ -42,7 +42,8 @@ def create(tmp_path):
             "mkdir",
             "mv",
             "rm",
-            "sha256sum", "tail",
+            "sha256sum",
+            "tail",
         ):
             if shutil.which(name) and not (tools / name).exists():
                 (tools / name).symlink_to(shutil.which(name))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from tools.cluster import ROOT, CommandError, Daemon, cluster, run, scratch_directory
+from tools.cluster import ROOT, CommandError, Daemon, cluster, run, scratch_directory, uninterrupted
 
 NODES = 3
 MAPS = 6
@@ -50,9 +50,12 @@ def run_stage(commands: Sequence[Sequence[object]]) -> float:
         tasks = []
         for command in commands:
             words = [str(word) for word in (WORKER, *command)]
-            task = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-            tasks.append(stack.enter_context(task))
-            stack.callback(task.kill)
+            with uninterrupted():
+                task = subprocess.Popen(
+                    words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+                )
+                tasks.append(stack.enter_context(task))
+                stack.callback(task.kill)
         started = meet(tasks)
         seconds = meet(tasks) - started
         if any(task.wait() != 0 for task in tasks):
