@@ -1,5 +1,4 @@
 #include <CLI/CLI.hpp>
-#include <deque>
 #include <iostream>
 
 #include "common/text.h"
@@ -21,12 +20,10 @@ struct Arguments {
 void add_flags(CLI::App& app, Arguments& arguments) {
   const auto setting = [&](const std::string& flag, const std::string& key, const std::string& type,
                            const std::string& help) {
-    const auto note = [&arguments, flag, key](const std::vector<std::string>& values) {
-      arguments.overrides.emplace_back(flag, key, values);
+    const auto note = [&arguments, flag, key](const std::string& value) {
+      arguments.overrides.push_back({flag, key, {value}});
     };
-    return app.add_option_function<std::vector<std::string>>(flag, note, help)
-        ->type_name(type)
-        ->allow_extra_args(false);
+    app.add_option_function<std::string>(flag, note, help)->type_name(type)->take_last();
   };
   const auto assignments = [&](const std::string& flag, const std::string& section,
                                const std::string& help) {
@@ -50,7 +47,13 @@ void add_flags(CLI::App& app, Arguments& arguments) {
   setting("--listen", "listen", "HOST:PORT",
           "Serve other nodes. HOST may be an interface, a subnet or 'rdma'");
   setting("--advertise", "advertise", "HOST[:PORT]", "The address that other nodes are given");
-  setting("--data-dir", "data_dirs", "DIR", "Where map outputs are stored; give one for each disk");
+  const auto note_directories = [&arguments](const std::vector<std::string>& paths) {
+    arguments.overrides.emplace_back("--data-dir", "data_dirs", paths);
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--data-dir", note_directories, "Where map outputs are stored; repeat it for each disk")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
   setting("--memory", "memory", "SIZE", "The memory budget, such as 4g");
   setting("--workers", "workers", "N", "Event loops, each with a UCX worker");
   setting("--log-level", "log_level", "LEVEL", "debug, info, warning or error");

@@ -71,8 +71,8 @@ class Retries {
  public:
   explicit Retries(std::chrono::milliseconds limit) : limit_(limit) {}
 
-  // Sleeps and returns true if another attempt is due. The first is always made, and at once,
-  // because an idle connection does not notice a restart until it is used.
+  // Sleeps and returns true if another attempt is due. A lost local daemon always gets one at
+  // once, because an idle connection does not notice a restart until it is used.
   bool pause_after(const Error& error);
   // The call has made progress.
   void reset() { attempts_ = 0; }

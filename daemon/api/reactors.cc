@@ -64,7 +64,7 @@ class TaskStream : public Stream, public StreamReactor {
     if (!got) co_return false;
     grpc::ByteBuffer bytes;
     bytes.Swap(&incoming_);
-    SHUFFLED_CO_TRY(parse(std::move(bytes), message));
+    SHUFFLED_CO_TRY(parse(bytes, message));
     co_return true;
   }
 
