@@ -89,6 +89,7 @@ TEST_CASE(
   const auto never_read = start_fetch(client, outputs, {0, 3});
   in_parallel(64, [&](std::size_t thread) {
     std::vector<BlockChecker> fetches;
+    fetches.reserve(3);
     for (std::uint32_t p = 0; p < 3; ++p) {
       fetches.emplace_back(start_fetch(client, outputs, {p, 3}), sizes);
     }
