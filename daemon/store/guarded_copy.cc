@@ -17,11 +17,13 @@ struct Guard {
 
 thread_local Guard* volatile active_guard = nullptr;
 
-void on_bus_error(int number, siginfo_t* info, void* /*context*/) {
+void on_bus_error(int number, siginfo_t* info, void* context) {
   Guard* guard = active_guard;
   const auto* address = static_cast<const std::byte*>(info->si_addr);
   if (guard != nullptr && address >= guard->source.data() &&
       address < guard->source.data() + guard->source.size()) {
+    // Restored here, because having sigsetjmp save it would cost a system call for every copy.
+    ::pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
     siglongjmp(guard->escape, 1);
   }
   // Any other fault is a bug, and should leave a core dump.
@@ -34,8 +36,7 @@ void on_bus_error(int number, siginfo_t* info, void* /*context*/) {
 void install_copy_guard() {
   struct sigaction action{};
   action.sa_sigaction = on_bus_error;
-  // With the signal never blocked there is no mask to save, which would cost a system call a copy.
-  action.sa_flags = SA_SIGINFO | SA_NODEFER;
+  action.sa_flags = SA_SIGINFO;
   SHUFFLED_CHECK(::sigaction(SIGBUS, &action, nullptr) == 0);
 }
 
