@@ -79,7 +79,7 @@ double memcpy_rate(std::size_t size) {
   });
 }
 
-double write_rate(std::size_t size, const std::string& path) {
+double write_once(std::size_t size, const std::string& path) {
   const auto file = open_file(path, O_WRONLY | O_CREAT | O_EXCL);
   SHUFFLED_CHECK(file);
   const std::vector<std::byte> buffer(kMiB, std::byte{1});
@@ -89,6 +89,13 @@ double write_rate(std::size_t size, const std::string& path) {
   const double rate = rate_since(started, written);
   ::unlink(path.c_str());
   return rate;
+}
+
+// In a virtual machine, pages that were just freed are several times faster to fill than others.
+// The daemon, which is measured next, gets such pages, so this must too.
+double write_rate(std::size_t size, const std::string& path) {
+  write_once(size, path);
+  return write_once(size, path);
 }
 
 }  // namespace
