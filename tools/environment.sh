@@ -46,7 +46,9 @@ find_installer() {
 
 # create_environment PREFIX SPECIFICATION
 create_environment() {
-  local installer variables=()
+  local installer packages variables=()
+  # Named one by one, since the three installers do not read a file's channel list alike.
+  mapfile -t packages < <(sed -n '/^dependencies:/,$s/^  - //p' "$2")
   installer=$(find_installer) || exit 1
   # The installers register every environment under HOME, so they get a HOME inside the cache.
   # The user's mirrors and credentials still apply.
@@ -57,7 +59,8 @@ create_environment() {
   rm -rf "$1"
   env "${variables[@]}" HOME="$CACHE/home" MAMBA_ROOT_PREFIX="$CACHE/mamba" \
     CONDA_PKGS_DIRS="$CACHE/mamba/pkgs" \
-    "$installer" env create --yes --prefix "$1" --file "$2" >"$CACHE/install.log" 2>&1 </dev/null ||
+    "$installer" create --yes --prefix "$1" --override-channels --channel conda-forge \
+    "${packages[@]}" >"$CACHE/install.log" 2>&1 </dev/null ||
     die "$installer could not create the environment from $2:"$'\n'"$(tail -n 20 "$CACHE/install.log")"
 }
 

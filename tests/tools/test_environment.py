@@ -42,6 +42,7 @@ def create(tmp_path):
             "mkdir",
             "mv",
             "rm",
+            "sed",
             "sha256sum",
             "tail",
         ):
@@ -56,8 +57,8 @@ def create(tmp_path):
             "RECORD": str(tmp_path / "record"),
             "SHUFFLED_MICROMAMBA_RELEASES": (tmp_path / "releases").as_uri(),
         }
-        program = 'set -euo pipefail; source "$0"; create_environment "$CACHE/env" pins.yml'
-        words = [shutil.which("bash"), "-c", program, SCRIPT]
+        program = 'set -euo pipefail; source "$0"; create_environment "$CACHE/env" "$1"'
+        words = [shutil.which("bash"), "-c", program, SCRIPT, ROOT / "environment.lock.yml"]
         return subprocess.run(words, env=variables, capture_output=True, text=True, check=False)
 
     return create_environment
@@ -70,7 +71,11 @@ def test_with_no_installer_the_pinned_micromamba_is_downloaded_once(create, rele
     cache = tmp_path / "home" / ".cache" / "shuffled"
     program, home, *arguments = (tmp_path / "record").read_text().split()
     assert (program, home) == (f"{cache}/micromamba-{VERSION}/micromamba", f"{cache}/home")
-    assert arguments[-4:] == ["--prefix", f"{cache}/env", "--file", "pins.yml"]
+    assert (
+        arguments[:7]
+        == f"create --yes --prefix {cache}/env --override-channels --channel conda-forge".split()
+    )
+    assert arguments[7:] == re.findall(r"- (\S+=\S+)", (ROOT / "environment.lock.yml").read_text())
     assert [path.name for path in (tmp_path / "home").iterdir()] == [".cache"]
 
 
