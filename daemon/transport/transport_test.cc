@@ -63,10 +63,26 @@ TEST_CASE_METHOD(Pair, "a closed link, and a port where nobody listens, are repo
   accepted->close();
   CHECK_FALSE(dialled->wait_for_failure().empty());
   CHECK_FALSE(dialled->send("late").get());
+  accepted.reset();
+  server.reset();
   // UCX reports it as refused or as reset, depending on which system call sees it first.
   CHECK(TestLink::dial(*client, client_loops[0], port)
             ->wait_for_failure()
             .starts_with("Connection re"));
+}
+
+TEST_CASE("a transport can be destroyed while a peer is connecting to it") {
+  Loops loops(2);
+  const auto client = loopback_transport(loops);
+  for (int round = 0; round < 30; ++round) {
+    auto server = loopback_transport(loops);
+    const std::uint16_t port = must(server->listen(
+        loopback(0), [](Loop& /*loop*/, const std::shared_ptr<Link>& link) { link->close(); }));
+    std::array<std::unique_ptr<TestLink>, 8> links;
+    for (auto& link : links) link = TestLink::dial(*client, loops[1], port);
+    server.reset();
+    for (const auto& link : links) REQUIRE_FALSE(link->wait_for_failure().empty());
+  }
 }
 
 TEST_CASE_METHOD(Pair, "closing frees a buffer that the peer never collects") {

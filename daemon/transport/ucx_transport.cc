@@ -46,7 +46,10 @@ class UcxTransport : public Transport {
 
   ~UcxTransport() override {
     UcxTransport::stop_listening();
-    for (const auto& links : links_) links->worker().loop().run_and_wait(links->worker().stop());
+    for (const auto& links : links_) {
+      UcxWorker& worker = links->worker();
+      worker.loop().run_and_wait(worker.stop(worker.loop().index() == 0 ? listener_ : nullptr));
+    }
     ucp_cleanup(context_);
   }
 
@@ -85,13 +88,11 @@ class UcxTransport : public Transport {
     return port;
   }
 
+  // The listener itself stays, and rejects, until its worker is destroyed.
   void stop_listening() override {
     loops_[0].run_and_wait([this] { is_accepting_ = false; });
     // A request that was handed to another loop must be consumed before its listener goes.
     for (std::size_t index = 0; index < loops_.size(); ++index) loops_[index].run_and_wait([] {});
-    loops_[0].run_and_wait([this] {
-      if (listener_ != nullptr) ucp_listener_destroy(std::exchange(listener_, nullptr));
-    });
   }
 
   Result<std::shared_ptr<Link>> dial(Loop& loop, const tcp::endpoint& address) override {

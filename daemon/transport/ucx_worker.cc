@@ -1,12 +1,50 @@
 #include "daemon/transport/ucx_worker.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
+#include <ucs/async/async_fwd.h>
+
+#include <latch>
+
+#include "common/posix.h"
 
 namespace shuffled {
 namespace {
 
 // Few enough that the loop's timers and completions still run in the middle of a large transfer.
 constexpr int kProgressCallsPerTurn = 8;
+
+// Keeps UCX's background thread inside a handler of ours, so that it runs no other.
+class BackgroundPause {
+ public:
+  BackgroundPause() {
+    is_set_ = trigger_ &&
+              ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, trigger_.get(),
+                                          UCS_EVENT_SET_EVREAD, park, this, nullptr) == UCS_OK;
+    if (is_set_) parked_.wait();
+  }
+  BackgroundPause(const BackgroundPause&) = delete;
+  BackgroundPause& operator=(const BackgroundPause&) = delete;
+
+  ~BackgroundPause() {
+    resumed_.count_down();
+    if (is_set_) ucs_async_remove_handler(trigger_.get(), /*sync=*/1);
+  }
+
+ private:
+  static void park(int trigger, ucs_event_set_types_t /*events*/, void* pause) {
+    auto& self = *static_cast<BackgroundPause*>(pause);
+    eventfd_t count = 0;
+    if (::eventfd_read(trigger, &count) != 0) return;
+    self.parked_.count_down();
+    self.resumed_.wait();
+  }
+
+  Descriptor trigger_{::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK)};
+  std::latch parked_{1};
+  std::latch resumed_{1};
+  bool is_set_ = false;
+};
 
 }  // namespace
 
@@ -113,9 +151,16 @@ Task<> UcxWorker::finish_close(ucp_ep_h endpoint) {
   if (--in_flight_ == 0) drained_.notify_all();
 }
 
-Task<> UcxWorker::stop() {
+Task<> UcxWorker::stop(ucp_listener_h listener) {
   while (in_flight_ > 0) co_await drained_.wait();
   events_.close();
+  // A socket that the listener has accepted points to it until the worker is destroyed. If a peer's
+  // request arrived on one in between, UCX's background thread would use the freed listener.
+  std::optional<BackgroundPause> pause;
+  if (listener != nullptr) {
+    pause.emplace();
+    ucp_listener_destroy(listener);
+  }
   ucp_worker_destroy(std::exchange(handle_, nullptr));
 }
 

@@ -51,8 +51,8 @@ class UcxWorker : public std::enable_shared_from_this<UcxWorker> {
   // Closes the endpoint by force, which also completes its operations.
   void close_endpoint(ucp_ep_h endpoint);
 
-  // Waits for the operations in flight, and destroys the UCX worker.
-  Task<> stop();
+  // Waits for the operations in flight, and destroys the UCX worker with its listener, if any.
+  Task<> stop(ucp_listener_h listener);
 
  private:
   void progress();
