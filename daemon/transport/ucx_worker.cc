@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <ucs/async/async_fwd.h>
 
+#include <atomic>
 #include <latch>
 
 #include "common/posix.h"
@@ -28,7 +29,10 @@ class BackgroundPause {
 
   ~BackgroundPause() {
     resumed_.count_down();
-    if (is_set_) ucs_async_remove_handler(trigger_.get(), /*sync=*/1);
+    if (!is_set_) return;
+    ucs_async_remove_handler(trigger_.get(), /*sync=*/1);
+    // UCX has waited for the handler, but in code that TSan cannot see.
+    SHUFFLED_CHECK(has_left_);
   }
 
  private:
@@ -38,11 +42,13 @@ class BackgroundPause {
     if (::eventfd_read(trigger, &count) != 0) return;
     self.parked_.count_down();
     self.resumed_.wait();
+    self.has_left_ = true;
   }
 
   Descriptor trigger_{::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK)};
   std::latch parked_{1};
   std::latch resumed_{1};
+  std::atomic<bool> has_left_ = false;
   bool is_set_ = false;
 };
 
