@@ -3,7 +3,7 @@
 set -euo pipefail
 PATH=$(dirname "$0")/../../dist/bin:$PATH
 cd /tmp
-trap 'cp ./*.log /out' EXIT
+trap 'cp ./*.log /out; jobs -p | xargs -r kill -9 || true' EXIT
 declare -A pids
 
 start() {
