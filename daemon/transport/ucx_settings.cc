@@ -32,7 +32,8 @@ UcxSettings defaults_for(const Binding& binding) {
       {"NET_DEVICES", devices},
       // TCP stays beside RDMA, for peers that have no RDMA device.
       {"TLS", binding.has_rdma ? "rc,tcp" : "tcp"},
-      {"SOCKADDR_TLS_PRIORITY", binding.has_rdma ? "rdmacm,tcp" : "tcp"},
+      // Data still goes by RDMA. One manager spares UCX a fallback for peers that have none.
+      {"SOCKADDR_TLS_PRIORITY", "tcp"},
       // Lets a restarted daemon take its port again at once.
       {"CM_REUSEADDR", "y"},
       // Five times the throughput of the default segments. All nodes must agree on them.
