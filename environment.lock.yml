@@ -27,6 +27,8 @@ dependencies:
   - compiler-rt21=21.1.8=hb700be7_1
   - compiler-rt21_linux-64=21.1.8=hffcefe0_1
   - compiler-rt_linux-64=21.1.8=ha770c72_1
+  - cuda-nvml-dev=13.2.51=hffce074_0
+  - cuda-version=13.2=he2cc418_3
   - fmt=12.1.0=h76c4fd7_1
   - font-ttf-dejavu-sans-mono=2.37=hab24e00_0
   - font-ttf-inconsolata=3.000=h77eed37_0
@@ -72,6 +74,7 @@ dependencies:
   - libgrpc=1.78.1=h1d1128b_0
   - libharfbuzz=14.6.0=h23af247_2
   - libharfbuzz-devel=14.6.0=h23af247_2
+  - libhwloc=2.15.0=default_hd7c4d0c_1001
   - libiconv=1.18=h0cb94f2_3
   - libjpeg-turbo=3.2.0=hb03c661_1
   - libllvm21=21.1.8=h474f4eb_1
@@ -101,6 +104,7 @@ dependencies:
   - libzlib=1.3.2=h25fd6f3_3
   - lld=22.1.6=hef48ded_0
   - llvm-openmp=23.1.3=h7148c6a_1
+  - maven=3.9.16=ha770c72_0
   - ncurses=6.6=hdb14827_1
   - nlohmann_json=3.12.0=h54a6638_2
   - openjdk=21.0.10=ha668962_0

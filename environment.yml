@@ -11,6 +11,7 @@ dependencies:
   - gxx_impl_linux-64=14.4
   - sysroot_linux-64=2.28
   - lld=22.1
+  - maven=3.9
   - python=3.12
   - pip
   # Libraries.
@@ -24,6 +25,9 @@ dependencies:
   - spdlog=1.17
   - libcrc32c=1.1.2
   - openssl=3.6
+  - libhwloc=2.15
+  # Only NVML's header is used. The library is the driver's, and is loaded at run time.
+  - cuda-nvml-dev=13.2
   # Linters.
   - clang-tools=21
   - clang=21
