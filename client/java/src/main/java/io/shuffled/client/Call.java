@@ -1,0 +1,180 @@
+package io.shuffled.client;
+
+import com.google.protobuf.InvalidProtocolBufferException;
+import com.google.protobuf.MessageLite;
+import io.grpc.CallOptions;
+import io.grpc.Channel;
+import io.grpc.ClientCall;
+import io.grpc.Metadata;
+import io.grpc.MethodDescriptor;
+import io.grpc.Status;
+import io.shuffled.v1.Error;
+import io.shuffled.v1.ErrorCode;
+import java.io.FileNotFoundException;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Queue;
+import java.util.concurrent.TimeUnit;
+import java.util.function.BooleanSupplier;
+
+/** One gRPC call, as blocking steps for one thread at a time. */
+final class Call<Q extends MessageLite, R> implements AutoCloseable {
+  private static final int MAX_MESSAGE_BYTES = 4 << 20;
+  // Inline batches beyond these wait in the daemon, under its budget.
+  private static final int READ_AHEAD = 4;
+  private static final Metadata.Key<byte[]> ERROR_TRAILER =
+      Metadata.Key.of("shuffled-error-bin", Metadata.BINARY_BYTE_MARSHALLER);
+
+  private final ClientCall<Q, R> call;
+  private final String method;
+  private final ClientOptions options;
+  private int received;
+  private boolean isClosed;
+
+  // Guarded by `responses`.
+  private final Queue<R> responses = new ArrayDeque<>();
+  private Status status;
+  private Metadata trailers;
+
+  Call(Channel channel, MethodDescriptor<Q, R> method, ClientOptions options) {
+    this.call = channel.newCall(method, CallOptions.DEFAULT);
+    this.method = method.getBareMethodName();
+    this.options = options;
+    call.start(new Listener(), new Metadata());
+    call.request(READ_AHEAD);
+  }
+
+  /** Does not wait. If the call has failed, the next {@link #receive} says how. */
+  void send(Q request) throws ShuffledException {
+    if (request.getSerializedSize() > MAX_MESSAGE_BYTES) {
+      throw ShuffledException.ofRequest(
+          ErrorCode.ERROR_CODE_INVALID_ARGUMENT,
+          "the request has " + request.getSerializedSize() + " bytes, over 4 MiB; split it");
+    }
+    call.sendMessage(request);
+  }
+
+  /** Waits until gRPC has passed on what was sent, since it would queue without limit. */
+  void awaitRoom() throws IOException {
+    await(call::isReady, options.timeout());
+  }
+
+  /** Sends the last request. */
+  void sendOnly(Q request) throws ShuffledException {
+    send(request);
+    call.halfClose();
+  }
+
+  R receive() throws IOException {
+    return receive(options.timeout());
+  }
+
+  R receive(Duration timeout) throws IOException {
+    await(() -> !responses.isEmpty(), timeout);
+    // Each request for more wakes the event loop, so they are made in pairs.
+    if (++received % 2 == 0) {
+      call.request(2);
+    }
+    synchronized (responses) {
+      return responses.remove();
+    }
+  }
+
+  boolean hasEnded() {
+    synchronized (responses) {
+      return status != null;
+    }
+  }
+
+  @Override
+  public void close() {
+    if (!isClosed && !hasEnded()) {
+      call.cancel("closed by the client", null);
+    }
+    isClosed = true;
+  }
+
+  private void await(BooleanSupplier isMet, Duration timeout) throws IOException {
+    Waiting.Condition metOrEnded =
+        nanos -> {
+          synchronized (responses) {
+            if (status == null && !isMet.getAsBoolean()) {
+              TimeUnit.NANOSECONDS.timedWait(responses, nanos);
+            }
+            return status != null || isMet.getAsBoolean();
+          }
+        };
+    if (!Waiting.until(metOrEnded, timeout, options)) {
+      throw ShuffledException.ofDaemon(
+          ErrorCode.ERROR_CODE_DEADLINE_EXCEEDED,
+          daemon() + " did not answer for " + timeout.toMillis() + " ms");
+    }
+    synchronized (responses) {
+      if (status != null && responses.isEmpty()) {
+        throw failure();
+      }
+    }
+  }
+
+  private ShuffledException failure() throws InvalidProtocolBufferException {
+    byte[] error = trailers.get(ERROR_TRAILER);
+    if (error != null) {
+      return new ShuffledException(Error.parseFrom(error));
+    }
+    if (status.isOk()) {
+      return ShuffledException.ofDaemon(
+          ErrorCode.ERROR_CODE_INTERNAL, daemon() + " ended " + method + " early");
+    }
+    if (status.getCode() == Status.Code.UNIMPLEMENTED) {
+      return ShuffledException.ofDaemon(
+          ErrorCode.ERROR_CODE_FAILED_PRECONDITION, daemon() + " is too old for " + method);
+    }
+    Throwable cause = status.getCause();
+    String reason = cause == null ? status.getDescription() : String.valueOf(cause.getMessage());
+    if (cause != null && reason.contains("Permission denied")) {
+      return ShuffledException.ofDaemon(
+          ErrorCode.ERROR_CODE_PERMISSION_DENIED,
+          "this user may not open "
+              + options.socket()
+              + "; check the daemon's socket_mode and the directories above the socket");
+    }
+    return ShuffledException.ofDaemon(
+        ErrorCode.ERROR_CODE_UNAVAILABLE,
+        "cannot reach "
+            + daemon()
+            + ": "
+            + (cause instanceof FileNotFoundException ? "there is no such socket" : reason)
+            + "; is shuffled running?");
+  }
+
+  private String daemon() {
+    return "the daemon at " + options.socket();
+  }
+
+  private final class Listener extends ClientCall.Listener<R> {
+    @Override
+    public void onMessage(R response) {
+      synchronized (responses) {
+        responses.add(response);
+        responses.notifyAll();
+      }
+    }
+
+    @Override
+    public void onReady() {
+      synchronized (responses) {
+        responses.notifyAll();
+      }
+    }
+
+    @Override
+    public void onClose(Status endStatus, Metadata endTrailers) {
+      synchronized (responses) {
+        status = endStatus;
+        trailers = endTrailers;
+        responses.notifyAll();
+      }
+    }
+  }
+}

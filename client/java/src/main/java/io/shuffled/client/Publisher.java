@@ -1,0 +1,233 @@
+package io.shuffled.client;
+
+import com.google.protobuf.ByteString;
+import io.shuffled.v1.ErrorCode;
+import io.shuffled.v1.Output;
+import io.shuffled.v1.PublishRequest;
+import io.shuffled.v1.PublishResponse;
+import io.shuffled.v1.Region;
+import io.shuffled.v1.ShuffleServiceGrpc;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.security.SecureRandom;
+import java.util.ArrayDeque;
+import java.util.Objects;
+import java.util.Queue;
+import java.util.zip.CRC32C;
+
+/**
+ * Writes one map output, from one thread at a time. Closing it before {@link #commit} discards the
+ * output, and so does any failure.
+ */
+public final class Publisher implements AutoCloseable {
+  /** Writes all of an output's blocks, from the start each time that it is called. */
+  public interface Content {
+    void writeTo(Publisher publisher) throws IOException;
+  }
+
+  // These keep an append within what the daemon reserves for each publish.
+  private static final int MAX_PIECE_BYTES = 64 << 10;
+  private static final int MAX_PIECES_IN_REGION = 4096;
+  private static final int MAX_PIECES_INLINE = 1024;
+  private static final SecureRandom TOKENS = new SecureRandom();
+
+  private final Connector connector;
+  private final ClientOptions options;
+  private final PublishRequest.Begin begin;
+  private Call<PublishRequest, PublishResponse> call;
+  private Window window;
+  private int unanswered;
+  private final Queue<Region> regions = new ArrayDeque<>();
+  private boolean isOpen = true;
+  private long size;
+
+  // The append that is being filled. The first is inline, so a small output takes one message.
+  private final PublishRequest.Append.Builder append = PublishRequest.Append.newBuilder();
+  private final ByteBuffer inline = ByteBuffer.allocate(MAX_PIECE_BYTES);
+  private ByteBuffer buffer = inline;
+  private long regionOffset;
+
+  // The piece that is being filled, at the end of `buffer`.
+  private final CRC32C checksum = new CRC32C();
+  private int piecePartition;
+  private int pieceLength;
+
+  Publisher(Connector connector, ClientOptions options, PublishRequest.Begin begin) {
+    this.connector = connector;
+    this.options = options;
+    this.begin = begin;
+  }
+
+  public void write(int partition, byte[] bytes) throws IOException {
+    write(partition, bytes, 0, bytes.length);
+  }
+
+  /**
+   * Copies bytes to the end of a partition's block. Partitions may come in any order.
+   *
+   * @throws ShuffledException with ABORTED if the daemon restarted or the shuffle was removed
+   */
+  public void write(int partition, byte[] bytes, int offset, int length) throws IOException {
+    Objects.checkIndex(partition, begin.getPartitionCount());
+    Objects.checkFromIndexSize(offset, length, bytes.length);
+    requireOpen();
+    int done = 0;
+    while (done < length) {
+      if (partition != piecePartition || pieceLength == MAX_PIECE_BYTES) {
+        endPiece();
+      }
+      int part = Math.min(length - done, MAX_PIECE_BYTES - pieceLength);
+      int maxPieces = buffer == inline ? MAX_PIECES_INLINE : MAX_PIECES_IN_REGION;
+      // A piece is not split to fill the buffer: a block of one piece is the fastest to find.
+      if (part > buffer.remaining() || append.getLengthsCount() == maxPieces) {
+        switchBuffer();
+        continue;
+      }
+      buffer.put(bytes, offset + done, part);
+      checksum.update(bytes, offset + done, part);
+      piecePartition = partition;
+      pieceLength += part;
+      size += part;
+      done += part;
+    }
+  }
+
+  /**
+   * Makes the whole output visible.
+   *
+   * @throws ShuffledException with ALREADY_EXISTS and the winner if another attempt was first, or
+   *     with ABORTED if the daemon restarted before the commit took effect
+   */
+  public Output commit() throws IOException {
+    requireOpen();
+    byte[] token = new byte[16];
+    TOKENS.nextBytes(token);
+    PublishRequest.Commit commit =
+        PublishRequest.Commit.newBuilder().setToken(ByteString.copyFrom(token)).setSize(size).build();
+    PublishRequest.Builder last = takeAppend().setCommit(commit);
+    try {
+      if (call == null) {
+        return commitOnNewCall(last);
+      }
+      try {
+        send(last);
+        return readOutput();
+      } catch (ShuffledException failure) {
+        if (failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
+          throw failure;
+        }
+        // With the same token and no bytes, this succeeds if the commit took effect.
+        return commitOnNewCall(last.clearAppend());
+      }
+    } finally {
+      close();
+    }
+  }
+
+  @Override
+  public void close() {
+    isOpen = false;
+    if (call != null) {
+      call.close();
+    }
+  }
+
+  private void requireOpen() {
+    if (!isOpen) {
+      throw new IllegalStateException("the output is committed or discarded already");
+    }
+  }
+
+  private void endPiece() {
+    if (pieceLength > 0) {
+      append.addPartitions(piecePartition).addLengths(pieceLength);
+      append.addChecksums((int) checksum.getValue());
+      checksum.reset();
+      pieceLength = 0;
+    }
+  }
+
+  private PublishRequest.Builder takeAppend() {
+    endPiece();
+    if (buffer == inline) {
+      append.setData(ByteString.copyFrom(inline.array(), 0, inline.position()));
+    } else {
+      append.setRegionOffset(regionOffset);
+    }
+    PublishRequest.Builder request = PublishRequest.newBuilder().setAppend(append.build());
+    append.clear();
+    return request;
+  }
+
+  private void switchBuffer() throws IOException {
+    boolean hasSwitched = false;
+    try {
+      sendAppend();
+      while (regions.isEmpty() && unanswered > 0) {
+        readAnswer();
+      }
+      Region region = regions.poll();
+      buffer = region == null ? inline.clear() : window.view(region);
+      regionOffset = region == null ? 0 : region.getOffset();
+      hasSwitched = true;
+    } catch (ShuffledException failure) {
+      if (call == null || failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
+        throw failure;
+      }
+      // What was sent went with the daemon, so unlike other calls this one cannot be resumed.
+      throw ShuffledException.ofDaemon(ErrorCode.ERROR_CODE_ABORTED, failure.getMessage());
+    } finally {
+      if (!hasSwitched) {
+        close();
+      }
+    }
+  }
+
+  private void sendAppend() throws IOException {
+    PublishRequest.Builder request = takeAppend();
+    if (call == null) {
+      Connector.Session session = Retries.run(options, connector::session);
+      window = session.window;
+      call = session.connection.start(ShuffleServiceGrpc.getPublishMethod(), options);
+      request.setBegin(begin.toBuilder().setWindowId(session.windowId()));
+    } else if (buffer == inline) {
+      call.awaitRoom();
+    }
+    send(request);
+  }
+
+  private void send(PublishRequest.Builder request) throws IOException {
+    if (window != null || request.hasBegin() || request.hasCommit()) {
+      unanswered++;
+    }
+    call.send(request.build());
+  }
+
+  private PublishResponse readAnswer() throws IOException {
+    PublishResponse response = call.receive();
+    if (response.hasError()) {
+      throw new ShuffledException(response.getError());
+    }
+    unanswered--;
+    regions.addAll(response.getRegionsList());
+    return response;
+  }
+
+  private Output readOutput() throws IOException {
+    PublishResponse response = readAnswer();
+    while (!response.hasOutput()) {
+      response = readAnswer();
+    }
+    return response.getOutput();
+  }
+
+  private Output commitOnNewCall(PublishRequest.Builder request) throws IOException {
+    return Retries.run(
+        options,
+        () -> {
+          call = connector.connection().start(ShuffleServiceGrpc.getPublishMethod(), options);
+          send(request.setBegin(begin));
+          return readOutput();
+        });
+  }
+}

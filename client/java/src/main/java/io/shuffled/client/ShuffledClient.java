@@ -1,0 +1,162 @@
+package io.shuffled.client;
+
+import com.google.protobuf.MessageLite;
+import io.grpc.MethodDescriptor;
+import io.shuffled.v1.App;
+import io.shuffled.v1.AttachAppRequest;
+import io.shuffled.v1.AttachAppResponse;
+import io.shuffled.v1.Error;
+import io.shuffled.v1.ErrorCode;
+import io.shuffled.v1.GetStatusRequest;
+import io.shuffled.v1.GetStatusResponse;
+import io.shuffled.v1.Location;
+import io.shuffled.v1.NodeServiceGrpc;
+import io.shuffled.v1.Output;
+import io.shuffled.v1.PublishRequest;
+import io.shuffled.v1.RemoveRequest;
+import io.shuffled.v1.RemoveResponse;
+import io.shuffled.v1.RenewAppRequest;
+import io.shuffled.v1.ShuffleServiceGrpc;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.Collection;
+import java.util.List;
+import java.util.Optional;
+
+/**
+ * The client of the local daemon, for any number of threads. Every call blocks, and connects by
+ * itself, also after the daemon restarts. A call throws {@link ShuffledException} when it fails,
+ * and {@link java.io.InterruptedIOException} when its thread is interrupted.
+ */
+public final class ShuffledClient implements AutoCloseable {
+  private final Connector connector;
+  private final ClientOptions options;
+
+  private ShuffledClient(Connector connector, ClientOptions options) {
+    this.connector = connector;
+    this.options = options;
+  }
+
+  /** Does not connect, so it succeeds while no daemon runs. */
+  public static ShuffledClient create(ClientOptions options) throws ShuffledException {
+    return new ShuffledClient(new Connector(options), options);
+  }
+
+  /** Fails at once if no daemon answers. */
+  public static ShuffledClient connect(ClientOptions options) throws IOException {
+    ShuffledClient client = create(options);
+    try {
+      client.retryingFor(Duration.ZERO).status();
+      return client;
+    } catch (IOException failure) {
+      client.close();
+      throw failure;
+    }
+  }
+
+  /** This client, with another limit on retries. Closing either closes both. */
+  public ShuffledClient retryingFor(Duration retryFor) {
+    return new ShuffledClient(connector, options.withRetryFor(retryFor));
+  }
+
+  /** Starts an output that the caller streams and commits. It creates the app if it is new. */
+  public Publisher startPublish(App app, int shuffleId, long mapId, int partitionCount) {
+    return new Publisher(
+        connector,
+        options,
+        PublishRequest.Begin.newBuilder()
+            .setApp(app)
+            .setShuffleId(shuffleId)
+            .setMapId(mapId)
+            .setPartitionCount(partitionCount)
+            .build());
+  }
+
+  /** Publishes and commits an output, and starts it again if the daemon restarts meanwhile. */
+  public Output publish(
+      App app, int shuffleId, long mapId, int partitionCount, Publisher.Content content)
+      throws IOException {
+    Retries retries = new Retries(options);
+    while (true) {
+      try (Publisher publisher = startPublish(app, shuffleId, mapId, partitionCount)) {
+        content.writeTo(publisher);
+        return publisher.commit();
+      } catch (ShuffledException failure) {
+        if (failure.code() != ErrorCode.ERROR_CODE_ABORTED
+            && failure.code() != ErrorCode.ERROR_CODE_RESOURCE_EXHAUSTED) {
+          throw failure;
+        }
+        retries.pause(failure);
+      }
+    }
+  }
+
+  /** The daemon reads ahead from here on. Most failures come from {@link Fetcher#next}. */
+  public Fetcher fetch(Fetch fetch) throws IOException {
+    return new Fetcher(connector, options, fetch.toStart());
+  }
+
+  /** Removes one shuffle from the local daemon and from {@code locations}. */
+  public RemoveResponse removeShuffle(App app, int shuffleId, Collection<Location> locations)
+      throws IOException {
+    return ask(
+        ShuffleServiceGrpc.getRemoveMethod(),
+        removal(app, locations).setShuffleId(shuffleId).build());
+  }
+
+  /** Removes all of an app from the local daemon and from {@code locations}. */
+  public RemoveResponse removeApp(App app, Collection<Location> locations) throws IOException {
+    return ask(ShuffleServiceGrpc.getRemoveMethod(), removal(app, locations).build());
+  }
+
+  /** With a zero {@code idleTimeout} the daemon decides how long the app is kept once it is idle. */
+  public Attachment attach(App app, Duration idleTimeout) throws IOException {
+    int seconds = (int) Math.min(idleTimeout.getSeconds(), Integer.MAX_VALUE);
+    AttachAppRequest request =
+        AttachAppRequest.newBuilder().setApp(app).setIdleTimeoutSeconds(seconds).build();
+    return Retries.run(
+        options,
+        () -> {
+          Call<AttachAppRequest, AttachAppResponse> call =
+              connector.connection().start(ShuffleServiceGrpc.getAttachAppMethod(), options);
+          try {
+            call.send(request);
+            return new Attachment(call, call.receive());
+          } catch (IOException | RuntimeException failure) {
+            call.close();
+            throw failure;
+          }
+        });
+  }
+
+  /** Restarts the app's idle clock here and at {@code locations}. Returns those that failed. */
+  public List<Error> renew(App app, Collection<Location> locations) throws IOException {
+    RenewAppRequest request =
+        RenewAppRequest.newBuilder().setApp(app).addAllLocations(locations).build();
+    return ask(ShuffleServiceGrpc.getRenewAppMethod(), request).getFailuresList();
+  }
+
+  public GetStatusResponse status() throws IOException {
+    return ask(NodeServiceGrpc.getGetStatusMethod(), GetStatusRequest.getDefaultInstance());
+  }
+
+  /** Why bytes go through gRPC although a window was wanted, if they do. */
+  public Optional<String> windowProblem() {
+    return Optional.ofNullable(connector.windowProblem());
+  }
+
+  /** Open publishes and fetches fail. */
+  @Override
+  public void close() {
+    connector.close();
+  }
+
+  private static RemoveRequest.Builder removal(App app, Collection<Location> locations) {
+    return RemoveRequest.newBuilder().setApp(app).addAllLocations(locations);
+  }
+
+  private <Q extends MessageLite, R> R ask(MethodDescriptor<Q, R> method, Q request)
+      throws IOException {
+    return Retries.run(options, () -> connector.connection().ask(method, request, options));
+  }
+}

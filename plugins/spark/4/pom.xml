@@ -1,0 +1,18 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+
+  <parent>
+    <groupId>io.shuffled</groupId>
+    <artifactId>shuffled-spark-parent</artifactId>
+    <version>0.1.0</version>
+  </parent>
+  <artifactId>shuffled-spark-4</artifactId>
+
+  <properties>
+    <!-- The oldest release that the jar runs on. -->
+    <spark.version>4.0.0</spark.version>
+    <scala.binary>2.13</scala.binary>
+    <scala.version>2.13.16</scala.version>
+  </properties>
+</project>

@@ -1,0 +1,130 @@
+package org.apache.spark.shuffle.shuffled;
+
+import io.shuffled.client.Fetch;
+import io.shuffled.client.Fetcher;
+import io.shuffled.client.ShuffledException;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
+import org.apache.spark.shuffle.shuffled.ReadPlan.MapEntry;
+
+/** The stored bytes of one reducer's blocks, in chunks. It sees that no listed block is missing. */
+final class BlockSource implements AutoCloseable {
+  // Keeps a request well under gRPC's 4 MiB, so only a reducer of more maps makes a second one.
+  private static final int MAX_PARTS_PER_FETCH = 1 << 16;
+
+  private final LocalDaemon daemon;
+  private final ReadPlan plan;
+  private final ShuffleReadMetricsReporter metrics;
+  private final FetchFailures failures;
+  private final List<MapEntry> maps;
+
+  private volatile Fetcher fetcher;
+  private int mapsRequested;
+  private long reportedWaitMillis;
+  // For each part that the fetcher was asked for, its map's position in `maps`.
+  private final List<Integer> mapOfPart = new ArrayList<>();
+
+  private int current;
+  private final BitSet partitionsSeen = new BitSet();
+
+  BlockSource(LocalDaemon daemon, ReadPlan plan, ShuffleReadMetricsReporter metrics)
+      throws IOException {
+    this.daemon = daemon;
+    this.plan = plan;
+    this.metrics = metrics;
+    this.failures = new FetchFailures(daemon, plan);
+    this.maps = plan.sources.isEmpty() ? List.of() : plan.order(daemon.attach().getNodeId());
+    try {
+      startFetch();
+    } catch (ShuffledException failure) {
+      throw daemon.explain(failure);
+    }
+  }
+
+  /** The next chunk, valid until the one after, or null at the end. */
+  ByteBuffer next() throws IOException {
+    try {
+      while (fetcher != null) {
+        boolean hasChunk = fetcher.next();
+        reportWait();
+        if (hasChunk) {
+          count();
+          return fetcher.data();
+        }
+        moveToMap(mapsRequested);
+        startFetch();
+      }
+      return null;
+    } catch (ShuffledException failure) {
+      throw failures.raise(failure, maps.get(Math.min(current, maps.size() - 1)));
+    }
+  }
+
+  /** Whether the last chunk was the last of one part's block. */
+  boolean endsBlock() {
+    return fetcher.endsBlock();
+  }
+
+  @Override
+  public void close() {
+    Fetcher open = fetcher;
+    if (open != null) {
+      open.close();
+    }
+  }
+
+  private void startFetch() throws IOException {
+    fetcher = null;
+    if (mapsRequested == maps.size()) {
+      return;
+    }
+    Fetch fetch = new Fetch(daemon.app(), plan.shuffleId, plan.partitionBegin, plan.partitionEnd);
+    mapOfPart.clear();
+    while (mapsRequested < maps.size() && mapOfPart.size() < MAX_PARTS_PER_FETCH) {
+      MapEntry map = maps.get(mapsRequested);
+      for (int part = 0; part < map.parts; part++) {
+        fetch.add(map.source.location, MapLocation.partId(map.id, part));
+        mapOfPart.add(mapsRequested);
+      }
+      mapsRequested++;
+    }
+    reportedWaitMillis = 0;
+    fetcher = daemon.client().fetch(fetch);
+  }
+
+  private void count() throws IOException {
+    moveToMap(mapOfPart.get(fetcher.mapIndex()));
+    int partition = fetcher.partition() - plan.partitionBegin;
+    int blocks = partitionsSeen.get(partition) ? 0 : 1;
+    partitionsSeen.set(partition);
+    if (maps.get(current).source.isLocal) {
+      metrics.incLocalBlocksFetched(blocks);
+      metrics.incLocalBytesRead(fetcher.data().remaining());
+    } else {
+      metrics.incRemoteBlocksFetched(blocks);
+      metrics.incRemoteBytesRead(fetcher.data().remaining());
+    }
+  }
+
+  private void moveToMap(int position) throws IOException {
+    for (; current < position; current++) {
+      if (partitionsSeen.cardinality() < maps.get(current).blocks) {
+        throw failures.raiseDamaged(maps.get(current), "a block that Spark lists is empty", null);
+      }
+      partitionsSeen.clear();
+    }
+  }
+
+  private void reportWait() {
+    long millis = TimeUnit.NANOSECONDS.toMillis(fetcher.waitedNanos());
+    if (millis > reportedWaitMillis) {
+      metrics.incFetchWaitTime(millis - reportedWaitMillis);
+      reportedWaitMillis = millis;
+    }
+  }
+}

@@ -1,0 +1,114 @@
+package org.apache.spark.shuffle.shuffled;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.ByteBuffer;
+
+/**
+ * The contents of a reducer's {@link Frames}. It never throws EOFException or ends early, since
+ * deserializers take both for the end of their records.
+ */
+final class FrameInput extends InputStream {
+  private final BlockSource source;
+  private final boolean stopsAtBlocks;
+  private final Frames frames = new Frames();
+  private final byte[] header = new byte[Frames.HEADER_BYTES];
+  private ByteBuffer chunk = ByteBuffer.allocate(0);
+  private boolean isAtBlockEnd;
+  private boolean isAtEnd;
+  private int position;
+  private int limit;
+
+  /** With {@code stopsAtBlocks}, it reads as ended after each block until {@link #nextStream}. */
+  FrameInput(BlockSource source, boolean stopsAtBlocks) {
+    this.source = source;
+    this.stopsAtBlocks = stopsAtBlocks;
+  }
+
+  /** Returns false when all has been read. */
+  boolean nextStream() throws IOException {
+    isAtBlockEnd = false;
+    return hasMore();
+  }
+
+  boolean hasMore() throws IOException {
+    return position < limit || readFrame();
+  }
+
+  @Override
+  public int read() throws IOException {
+    return hasMore() ? frames.raw[position++] & 0xff : -1;
+  }
+
+  @Override
+  public int read(byte[] to, int offset, int length) throws IOException {
+    if (length == 0) {
+      return 0;
+    }
+    if (!hasMore()) {
+      return -1;
+    }
+    int part = Math.min(length, limit - position);
+    System.arraycopy(frames.raw, position, to, offset, part);
+    position += part;
+    return part;
+  }
+
+  void readFully(byte[] to, int length) throws IOException {
+    if (readNBytes(to, 0, length) < length) {
+      throw malformed("the last record is cut short");
+    }
+  }
+
+  /** For the end of the task. Deserializers call {@link #close}, which does nothing. */
+  void release() {
+    source.close();
+    frames.close();
+  }
+
+  static IOException malformed(String problem) {
+    return new IOException("shuffled: the blocks match their checksums, but " + problem);
+  }
+
+  private boolean readFrame() throws IOException {
+    if (isAtEnd || (stopsAtBlocks && isAtBlockEnd)) {
+      return false;
+    }
+    if (!chunk.hasRemaining()) {
+      chunk = source.next();
+      if (chunk == null) {
+        isAtEnd = true;
+        frames.recycle();
+        return false;
+      }
+    }
+    take(header, Frames.HEADER_BYTES);
+    int length = (header[0] & 0xff) << 15 | (header[1] & 0xff) << 7 | (header[2] & 0xff) >>> 1;
+    boolean isCompressed = (header[2] & 1) != 0;
+    byte[] stored = isCompressed ? frames.stored : frames.raw;
+    if (length == 0 || length > stored.length || (isCompressed && frames.codec == null)) {
+      throw malformed("a frame's header is wrong");
+    }
+    take(stored, length);
+    length = frames.decrypt(stored, length);
+    limit = isCompressed ? frames.codec.decompress(stored, length, frames.raw) : length;
+    position = 0;
+    isAtBlockEnd = !chunk.hasRemaining() && source.endsBlock();
+    return true;
+  }
+
+  private void take(byte[] to, int length) throws IOException {
+    int done = 0;
+    while (done < length) {
+      if (!chunk.hasRemaining()) {
+        if (source.endsBlock()) {
+          throw malformed("a block ends inside a frame");
+        }
+        chunk = source.next();
+      }
+      int part = Math.min(length - done, chunk.remaining());
+      chunk.get(to, done, part);
+      done += part;
+    }
+  }
+}

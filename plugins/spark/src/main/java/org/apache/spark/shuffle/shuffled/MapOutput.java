@@ -1,0 +1,175 @@
+package org.apache.spark.shuffle.shuffled;
+
+import io.shuffled.client.Publisher;
+import io.shuffled.client.ShuffledException;
+import io.shuffled.v1.ErrorCode;
+import io.shuffled.v1.Location;
+import java.io.IOException;
+import java.util.Arrays;
+import org.apache.spark.ShuffleDependency;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.TaskContext;
+import org.apache.spark.memory.MemoryConsumer;
+import org.apache.spark.memory.MemoryMode;
+import org.apache.spark.scheduler.MapStatus;
+import org.apache.spark.shuffle.ShuffleWriteMetricsReporter;
+
+/** Buffers one map's records under Spark's memory accounting, and publishes them in parts. */
+final class MapOutput extends MemoryConsumer {
+  private static final long ACQUIRE_BYTES = 1 << 20;
+  // Held even when Spark has no memory to give, as its own sorters do, or parts would be tiny.
+  private static final long MIN_PART_BYTES = 8 << 20;
+
+  private final LocalDaemon daemon;
+  private final int shuffleId;
+  private final long mapId;
+  private final TaskContext context;
+  private final ShuffleWriteMetricsReporter metrics;
+  private final PartitionBuffers buffers;
+  private final RecordSink sink;
+  private final Object[] checksums;
+  private final long[] lengths;
+  private final Thread owner = Thread.currentThread();
+
+  private boolean isBetweenRecords = true;
+  private long checkedBytes;
+  private long peakBytes;
+  private long records;
+  private int parts;
+  private Location location;
+
+  MapOutput(
+      LocalDaemon daemon,
+      ShuffleDependency<?, ?, ?> dependency,
+      long mapId,
+      TaskContext context,
+      ShuffleWriteMetricsReporter metrics) {
+    super(context.taskMemoryManager(), ACQUIRE_BYTES, MemoryMode.ON_HEAP);
+    this.daemon = daemon;
+    this.shuffleId = dependency.shuffleId();
+    this.mapId = mapId;
+    this.context = context;
+    this.metrics = metrics;
+    lengths = new long[dependency.partitioner().numPartitions()];
+    buffers = new PartitionBuffers(lengths.length);
+    sink = RecordSink.of(dependency.serializer(), buffers, lengths.length);
+    checksums = SparkVersions.rowChecksums(dependency);
+  }
+
+  void write(int partition, Object key, Object value) throws IOException {
+    isBetweenRecords = false;
+    sink.write(partition, key, value);
+    if (checksums.length > 0) {
+      SparkVersions.updateRowChecksum(checksums[partition], key, value);
+    }
+    records++;
+    if (buffers.bytes() > checkedBytes) {
+      account();
+    }
+    isBetweenRecords = true;
+  }
+
+  void endPartition(int partition) {
+    sink.endPartition(partition);
+  }
+
+  MapStatus finish() throws IOException {
+    isBetweenRecords = false;
+    publishPart();
+    context.taskMetrics().incPeakExecutionMemory(peakBytes);
+    String host = SparkEnv.get().blockManager().blockManagerId().host();
+    Location at = parts == 0 ? daemon.attach() : location;
+    return SparkVersions.mapStatus(MapLocation.encode(at, host, parts), lengths, mapId, checksums);
+  }
+
+  long[] lengths() {
+    return lengths;
+  }
+
+  void close() {
+    isBetweenRecords = false;
+    release();
+    sink.close();
+  }
+
+  /** Spark calls this when another part of the task needs memory. */
+  @Override
+  public long spill(long size, MemoryConsumer trigger) throws IOException {
+    if (Thread.currentThread() != owner || !isBetweenRecords) {
+      return 0;
+    }
+    long held = getUsed();
+    publishPart();
+    return held;
+  }
+
+  // This runs after the record is copied, since acquiring can make its source spill and free it.
+  private void account() throws IOException {
+    long held = buffers.bytes();
+    boolean isFull = held >= daemon.settings().writeBuffer;
+    if (!isFull && held > getUsed()) {
+      acquireMemory(Math.max(held - getUsed(), ACQUIRE_BYTES));
+    }
+    checkedBytes = held;
+    if (isFull || (held > getUsed() && held >= MIN_PART_BYTES)) {
+      publishPart();
+    }
+  }
+
+  private void publishPart() throws IOException {
+    sink.endPart();
+    if (buffers.bytes() > 0) {
+      long started = System.nanoTime();
+      long[] partLengths = new long[lengths.length];
+      Location at = publish(partLengths);
+      if (parts++ > 0 && !at.equals(location)) {
+        throw new IOException("the daemon lost its data while map " + mapId + " was writing");
+      }
+      location = at;
+      Arrays.setAll(lengths, partition -> lengths[partition] + partLengths[partition]);
+      metrics.incBytesWritten(Arrays.stream(partLengths).sum());
+      metrics.incWriteTime(System.nanoTime() - started);
+    }
+    metrics.incRecordsWritten(records);
+    records = 0;
+    release();
+  }
+
+  private Location publish(long[] partLengths) throws IOException {
+    daemon.attach();
+    Frames frames = new Frames();
+    Publisher.Content content =
+        publisher -> {
+          FrameOutput output = new FrameOutput(frames, publisher);
+          for (int partition = 0; partition < lengths.length; partition++) {
+            if (!buffers.isEmpty(partition)) {
+              partLengths[partition] = output.writeBlock(buffers, partition);
+            }
+          }
+        };
+    long partId = MapLocation.partId(mapId, parts);
+    try {
+      return daemon
+          .client()
+          .publish(daemon.app(), shuffleId, partId, lengths.length, content)
+          .getLocation();
+    } catch (ShuffledException failure) {
+      if (failure.code() == ErrorCode.ERROR_CODE_ALREADY_EXISTS) {
+        // As with Spark's own writers, the first attempt to commit under an id stands for all.
+        return failure.error().getWinner().getLocation();
+      }
+      throw daemon.explain(failure);
+    } finally {
+      frames.recycle();
+    }
+  }
+
+  private void release() {
+    peakBytes = Math.max(peakBytes, buffers.bytes());
+    buffers.clear();
+    checkedBytes = 0;
+    if (getUsed() > 0) {
+      freeMemory(getUsed());
+    }
+  }
+}

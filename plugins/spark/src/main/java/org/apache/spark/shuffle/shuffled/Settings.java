@@ -1,0 +1,104 @@
+package org.apache.spark.shuffle.shuffled;
+
+import io.shuffled.client.ClientOptions;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Supplier;
+import org.apache.spark.SparkConf;
+
+/** The plugin's settings, and what it needs of Spark's. Whatever cannot work is refused by name. */
+final class Settings {
+  static final String IO_PLUGIN = "spark.shuffle.sort.io.plugin.class";
+
+  private static final String PREFIX = "spark.shuffled.";
+  private static final List<String> NAMES =
+      List.of("fallback", "idleTimeout", "retryFor", "socket", "windowSize", "writeBuffer");
+  private static final long MIN_WRITE_BUFFER = 1 << 20;
+
+  final ClientOptions client;
+  final boolean fallsBack;
+  final Duration idleTimeout;
+  final long writeBuffer;
+  final int bypassThreshold;
+
+  Settings(SparkConf conf) {
+    for (scala.Tuple2<String, String> entry : conf.getAllWithPrefix(PREFIX)) {
+      require(
+          NAMES.contains(entry._1()),
+          "there is no setting " + PREFIX + entry._1() + "; the settings are " + NAMES);
+    }
+    ClientOptions options =
+        ClientOptions.defaults()
+            .withRetryFor(time(conf, "retryFor", "30s"))
+            .withWindowSize(size(conf, "windowSize", "0"));
+    String socket = conf.get(PREFIX + "socket", "");
+    require(
+        socket.isEmpty() || socket.startsWith("/"),
+        PREFIX + "socket must be an absolute path, not '" + socket + "'");
+    client = socket.isEmpty() ? options : options.withSocket(Path.of(socket));
+    fallsBack = parse(conf, "fallback", () -> conf.getBoolean(PREFIX + "fallback", false));
+    idleTimeout = time(conf, "idleTimeout", "0");
+    writeBuffer = size(conf, "writeBuffer", "64m");
+    require(writeBuffer >= MIN_WRITE_BUFFER, PREFIX + "writeBuffer must be at least 1m");
+    bypassThreshold = conf.getInt("spark.shuffle.sort.bypassMergeThreshold", 200);
+  }
+
+  /** The manager and the plugin work only together. */
+  static void requireBothHalves(SparkConf conf) {
+    String manager = ShuffledManager.class.getName();
+    String plugin = ShuffledPlugin.class.getName();
+    require(
+        conf.get("spark.shuffle.manager", "").equals(manager),
+        "set spark.shuffle.manager to " + manager);
+    String plugins = conf.get("spark.plugins", "") + "," + conf.get("spark.plugins.defaultList", "");
+    require(
+        Arrays.stream(plugins.split(",")).map(String::trim).anyMatch(plugin::equals),
+        "add " + plugin + " to spark.plugins");
+  }
+
+  static void refuseConflicts(SparkConf conf) {
+    require(
+        !conf.getBoolean("spark.shuffle.useOldFetchProtocol", false),
+        "turn spark.shuffle.useOldFetchProtocol off: it gives all attempts of a map the same id");
+    require(
+        !conf.getBoolean("spark.shuffle.push.enabled", false),
+        "turn spark.shuffle.push.enabled off: there are no shuffle files to push");
+    String stock = "org.apache.spark.shuffle.sort.io.LocalDiskShuffleDataIO";
+    String chosen = conf.get(IO_PLUGIN, stock);
+    require(
+        chosen.equals(stock) || chosen.equals(ShuffledDataIO.class.getName()),
+        "unset " + IO_PLUGIN + ": shuffled cannot be combined with " + chosen);
+  }
+
+  private static Duration time(SparkConf conf, String name, String otherwise) {
+    long seconds = parse(conf, name, () -> conf.getTimeAsSeconds(PREFIX + name, otherwise));
+    require(
+        seconds >= 0 && seconds <= Integer.MAX_VALUE,
+        PREFIX + name + " must be between 0 and " + Integer.MAX_VALUE + " seconds");
+    return Duration.ofSeconds(seconds);
+  }
+
+  private static long size(SparkConf conf, String name, String otherwise) {
+    return parse(conf, name, () -> conf.getSizeAsBytes(PREFIX + name, otherwise));
+  }
+
+  private static <T> T parse(SparkConf conf, String name, Supplier<T> parser) {
+    try {
+      return parser.get();
+    } catch (IllegalArgumentException malformed) {
+      throw new IllegalArgumentException(
+          String.format(
+              "shuffled: %s%s cannot be '%s': %s",
+              PREFIX, name, conf.get(PREFIX + name), malformed.getMessage()),
+          malformed);
+    }
+  }
+
+  private static void require(boolean holds, String advice) {
+    if (!holds) {
+      throw new IllegalArgumentException("shuffled: " + advice);
+    }
+  }
+}

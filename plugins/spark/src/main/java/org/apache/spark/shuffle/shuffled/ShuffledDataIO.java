@@ -1,0 +1,29 @@
+package org.apache.spark.shuffle.shuffled;
+
+import org.apache.spark.SparkConf;
+import org.apache.spark.shuffle.api.ShuffleDriverComponents;
+import org.apache.spark.shuffle.sort.io.LocalDiskShuffleDataIO;
+import org.apache.spark.shuffle.sort.io.LocalDiskShuffleDriverComponents;
+
+/** Tells Spark that outputs outlive executors, and hears of dropped shuffles. The plugin sets it. */
+public final class ShuffledDataIO extends LocalDiskShuffleDataIO {
+  public ShuffledDataIO(SparkConf conf) {
+    super(conf);
+  }
+
+  @Override
+  public ShuffleDriverComponents driver() {
+    return new LocalDiskShuffleDriverComponents() {
+      @Override
+      public boolean supportsReliableStorage() {
+        return DriverSide.active().isPresent();
+      }
+
+      @Override
+      public void removeShuffle(int shuffleId, boolean blocking) {
+        DriverSide.active().ifPresent(driver -> driver.removeShuffle(shuffleId, blocking));
+        super.removeShuffle(shuffleId, blocking);
+      }
+    };
+  }
+}

@@ -1,0 +1,81 @@
+package org.apache.spark.shuffle.shuffled;
+
+import java.io.IOException;
+import org.apache.spark.Aggregator;
+import org.apache.spark.InterruptibleIterator;
+import org.apache.spark.ShuffleDependency;
+import org.apache.spark.TaskContext;
+import org.apache.spark.serializer.Serializer;
+import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
+import org.apache.spark.shuffle.ShuffleReader;
+import org.apache.spark.util.TaskCompletionListener;
+import scala.Option;
+import scala.Product2;
+import scala.collection.Iterator;
+
+/** Reads one reducer's records through the local daemon, and combines and sorts them. */
+final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
+  private final LocalDaemon daemon;
+  private final ShuffleDependency<K, V, C> dependency;
+  private final ReadPlan plan;
+  private final TaskContext context;
+  private final ShuffleReadMetricsReporter metrics;
+
+  ShuffledReader(
+      LocalDaemon daemon,
+      ShuffleDependency<K, V, C> dependency,
+      ReadPlan plan,
+      TaskContext context,
+      ShuffleReadMetricsReporter metrics) {
+    this.daemon = daemon;
+    this.dependency = dependency;
+    this.plan = plan;
+    this.context = context;
+    this.metrics = metrics;
+  }
+
+  @Override
+  public Iterator<Product2<K, C>> read() {
+    Iterator<?> records = new InterruptibleIterator<>(context, fetch());
+    if (dependency.aggregator().isDefined()) {
+      Aggregator<K, V, C> aggregator = dependency.aggregator().get();
+      records =
+          dependency.mapSideCombine()
+              ? aggregator.combineCombinersByKey(pairs(records), context)
+              : aggregator.combineValuesByKey(pairs(records), context);
+    }
+    if (dependency.keyOrdering().isDefined()) {
+      records =
+          SparkVersions.<K, C, C>sorter(
+                  context,
+                  Option.empty(),
+                  Option.empty(),
+                  dependency.keyOrdering(),
+                  dependency.serializer())
+              .insertAllAndUpdateMetrics(pairs(records));
+    }
+    return pairs(
+        records instanceof InterruptibleIterator
+            ? records
+            : new InterruptibleIterator<>(context, records));
+  }
+
+  private Records fetch() {
+    Serializer serializer = dependency.serializer();
+    try {
+      FrameInput input =
+          new FrameInput(
+              new BlockSource(daemon, plan, metrics),
+              !serializer.supportsRelocationOfSerializedObjects());
+      context.addTaskCompletionListener((TaskCompletionListener) ended -> input.release());
+      return Records.of(serializer, input, context, metrics);
+    } catch (IOException failure) {
+      throw Unchecked.raise(failure);
+    }
+  }
+
+  @SuppressWarnings("unchecked")
+  private static <A, B> Iterator<Product2<A, B>> pairs(Iterator<?> records) {
+    return (Iterator<Product2<A, B>>) records;
+  }
+}
