@@ -1,15 +1,13 @@
 """Measures publish and fetch on two daemons, each beside what the machine does without them."""
 
-import argparse
-import json
 import statistics
 import sys
 import time
 from collections import defaultdict
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from tools.cluster import ROOT, CommandError, Daemon, cluster, run, scratch_directory
+from tests.bench.report import Row, options, report
+from tools.cluster import ROOT, Daemon, cluster, run
 
 BASELINE = ROOT / "bazel-bin" / "tests" / "bench" / "baseline"
 BLOCK_SIZES = ["1 KiB", "4 KiB", "64 KiB", "1 MiB", "16 MiB"]
@@ -18,16 +16,6 @@ TOTAL = "512 MiB"
 TCP_WRITE_SIZES = ["128 KiB", "1 MiB"]
 BASELINES = {"remote fetch": "one TCP stream", "local fetch": "memcpy", "publish": "file write"}
 IDLE_SECONDS = 10
-
-
-@dataclass
-class Row:
-    case: str
-    baseline: str
-    unit: str
-    ours: float
-    theirs: float
-    ratio: float
 
 
 def measure_baselines(work: Path) -> dict[str, list[float]]:
@@ -40,10 +28,10 @@ def measure_baselines(work: Path) -> dict[str, list[float]]:
 
 
 def measure_daemons(reader: Daemon, source: Daemon, size: str) -> dict[str, float]:
-    report = reader.json(
+    figures = reader.json(
         "bench", "--source-socket", source.socket, "--block-size", size, "--random", "--seconds", 1
     )
-    return {phase["name"]: phase["megabytes_per_second"] for phase in report["phases"]}
+    return {phase["name"]: phase["megabytes_per_second"] for phase in figures["phases"]}
 
 
 def measure_idle(daemons: list[Daemon]) -> Row:
@@ -90,28 +78,8 @@ def measure(work: Path, rounds: int) -> list[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench transport", description=__doc__)
-    parser.add_argument("--json", action="store_true", help="print only a list of rows")
-    parser.add_argument(
-        "--rounds", type=int, default=3, choices=range(1, 10), metavar="N", help="default: 3"
-    )
-    arguments = parser.parse_args()
-    try:
-        with scratch_directory() as work:
-            rows = measure(work, arguments.rounds)
-    except KeyboardInterrupt:
-        return 130
-    except CommandError as error:
-        print(f"bench: {error}", file=sys.stderr)
-        return 1
-    if arguments.json:
-        print(json.dumps([asdict(row) for row in rows], indent=2))
-        return 0
-    print(f"{'CASE':<22}{'BASELINE':<16}{'OURS':>8}{'THEIRS':>8}{'RATIO':>8}  UNIT")
-    for row in rows:
-        figures = f"{row.ours:>8}{row.theirs:>8}{row.ratio:>8.2f}"
-        print(f"{row.case:<22}{row.baseline:<16}{figures}  {row.unit}")
-    return 0
+    arguments = options("transport", __doc__).parse_args()
+    return report(lambda work: measure(work, arguments.rounds), arguments.json)
 
 
 if __name__ == "__main__":

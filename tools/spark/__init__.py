@@ -1,0 +1,1 @@
+"""Real Spark on loopback, for the demo, the benchmark and the tests."""

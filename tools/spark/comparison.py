@@ -1,0 +1,50 @@
+"""Times the same jobs on several apps that share two workers and two daemons."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from tools.cluster import Daemon, cluster
+from tools.spark.app import App, spark_app
+from tools.spark.distribution import Spark
+from tools.spark.standalone import standalone
+
+TWO_NODES = {
+    "spark.cores.max": "2",
+    "spark.executor.cores": "1",
+    "spark.executor.memory": "2g",
+    "spark.locality.wait": "0",
+    # Otherwise stock executors on one host would read each other's files, as two nodes cannot.
+    "spark.shuffle.readHostLocalDisk": "false",
+}
+
+
+@contextmanager
+def side_by_side(
+    work: Path, spark: Spark, variants: Mapping[str, Mapping[str, str]]
+) -> Iterator[tuple[dict[str, App], list[Daemon]]]:
+    """Each app has one executor on each worker. All stay up, so that they can take turns."""
+    with ExitStack() as stack:
+        daemons = stack.enter_context(cluster(work, 2))
+        sockets = [daemon.socket for daemon in daemons]
+        master = stack.enter_context(standalone(work, spark, sockets, cores=len(variants)))
+        apps = {}
+        for number, (name, settings) in enumerate(variants.items()):
+            all_settings = {"spark.master": master.url, **TWO_NODES, **settings}
+            apps[name] = stack.enter_context(spark_app(work / f"app{number}", spark, all_settings))
+            apps[name].run("await_executors", 2)
+        yield apps, daemons
+
+
+def timed(app: App, job: str, *arguments: object) -> tuple[float, Any]:
+    """The seconds taken, and what must be the same whoever does the shuffle."""
+    started = time.perf_counter()
+    value = app.run(job, *arguments)
+    seconds = time.perf_counter() - started
+    tally = app.run("tally")
+    app.run("drop_unused_shuffles")
+    # Removing the shuffle is not the next job's work.
+    time.sleep(2)
+    return seconds, tally["records_read"] if value is None else value

@@ -1,0 +1,97 @@
+"""Installs Spark from PyPI into the cache, and compiles jobs against it."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.cluster import ROOT, run
+
+# The newest release of each minor version.
+VERSIONS = ("3.5.10", "4.0.5", "4.1.4", "4.2.1", "4.3.0")
+OLDEST, NEWEST = VERSIONS[0], VERSIONS[-1]
+TOOLCHAIN = ROOT / ".env"
+JAVA_HOME = Path(os.environ.get("SHUFFLED_SPARK_JAVA_HOME", TOOLCHAIN / "lib" / "jvm")).resolve()
+
+
+def cached(name: str, make: Callable[[Path], object]) -> Path:
+    """A directory in the cache, which `make` fills the first time."""
+    cache = TOOLCHAIN.resolve().parent
+    directory = cache / name
+    with (cache / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (directory / ".complete").exists():
+            print(f"preparing {name} (once)", file=sys.stderr)
+            shutil.rmtree(directory, ignore_errors=True)
+            directory.mkdir()
+            make(directory)
+            (directory / ".complete").touch()
+    return directory
+
+
+def maven_artifacts(name: str, coordinates: Sequence[str]) -> Path:
+    """A directory with these jars from Maven Central, and without what they depend on."""
+
+    def download(directory: Path) -> None:
+        for artifact in coordinates:
+            copy = ["dependency:copy", f"-Dartifact={artifact}", f"-DoutputDirectory={directory}"]
+            run([ROOT / "tools" / "mvn", "--quiet", "--non-recursive", *copy])
+
+    return cached(f"{name}-{_digest(' '.join(coordinates).encode())}", download)
+
+
+@dataclass(frozen=True)
+class Spark:
+    version: str
+
+    @property
+    def scala(self) -> str:
+        return "2.12" if self.version.startswith("3.") else "2.13"
+
+    @property
+    def plugin_jar(self) -> Path:
+        series = "3.5" if self.scala == "2.12" else "4"
+        return ROOT / "dist" / "spark" / f"shuffled-spark-{series}.jar"
+
+    @property
+    def home(self) -> Path:
+        pip = [sys.executable, "-m", "pip", "install", "--no-cache-dir", "--no-compile", "--no-deps"]
+        package = f"pyspark=={self.version}"
+        installed = cached(f"pyspark-{self.version}", lambda to: run([*pip, "-t", to, package]))
+        return installed / "pyspark"
+
+    def environment(self, directory: Path) -> dict[str, str]:
+        """Keeps every Spark process on loopback, and away from the user's own Spark settings."""
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("SPARK_", "PYSPARK_", "HADOOP_", "YARN_", "SHUFFLED_SOCKET"))
+        }
+        python_path = [self.home.parent, *(self.home / "python" / "lib").glob("py4j*.zip"), ROOT]
+        return inherited | {
+            "JAVA_HOME": str(JAVA_HOME),
+            "PYSPARK_PYTHON": sys.executable,
+            "PYTHONPATH": os.pathsep.join(map(str, python_path)),
+            "SPARK_CONF_DIR": str(Path(__file__).parent / "conf"),
+            "SPARK_DAEMON_MEMORY": "256m",
+            "SPARK_HOME": str(self.home),
+            "SPARK_LOCAL_DIRS": str(directory / "scratch"),
+            "SPARK_LOCAL_HOSTNAME": "127.0.0.1",
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_SCALA_VERSION": self.scala,
+        }
+
+    def compile(self, sources: Sequence[Path], class_path: Sequence[Path] = ()) -> Path:
+        """Returns the directory of the classes."""
+        jars = os.pathsep.join(map(str, [self.home / "jars" / "*", *class_path]))
+        javac = [TOOLCHAIN / "bin" / "javac", "--release", 11, "-proc:none", "-cp", jars]
+        digest = _digest(b"".join(source.read_bytes() for source in sources))
+        return cached(f"classes-{self.version}-{digest}", lambda to: run([*javac, "-d", to, *sources]))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]

@@ -1,0 +1,109 @@
+"""A standalone Spark cluster on loopback, whose workers stand for separate nodes."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.cluster import CommandError, uninterrupted
+from tools.spark.distribution import Spark
+
+START_SECONDS = 120
+# Spark 4 would serve its REST API on a fixed port. Masters and workers have little to compile.
+DAEMON_OPTIONS = "-Dspark.master.rest.enabled=false -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
+
+class ProcessGroup:
+    """A program, with all that it starts, and its log."""
+
+    def __init__(
+        self,
+        command: Sequence[object],
+        directory: Path,
+        environment: Mapping[str, str],
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.log = directory / "log"
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [str(word) for word in command],
+                cwd=directory,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+
+    def await_log(self, pattern: str) -> str:
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline and self.is_running():
+            if found := re.search(pattern, self.log.read_text(errors="replace")):
+                return found.group()
+            time.sleep(0.1)
+        raise CommandError(f"Spark did not start: {self.log_tail()}")
+
+    def is_running(self) -> bool:
+        """Does not reap it, so that its id cannot be another's by the time of `kill`."""
+        return not os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+
+    def log_tail(self) -> str:
+        return self.log.read_text(errors="replace")[-4000:]
+
+    def children(self) -> list[int]:
+        pids: list[int] = []
+        for listing in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                pids += map(int, listing.read_text().split())
+        return pids
+
+    def kill(self) -> None:
+        if self.process.returncode is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+@dataclass
+class Standalone:
+    spark: Spark
+    url: str
+    workers: list[ProcessGroup]
+
+
+@contextmanager
+def standalone(
+    directory: Path, spark: Spark, sockets: Sequence[Path], cores: int = 1, options: str = ""
+) -> Iterator[Standalone]:
+    """One worker for each socket, whose executors use the daemon there."""
+    environment = spark.environment(directory)
+    with ExitStack() as stack:
+
+        def start(role: str, name: str, *words: object, **variables: str) -> ProcessGroup:
+            main = f"org.apache.spark.deploy.{role.lower()}.{role}"
+            ports = ["--host", "127.0.0.1", "--port", 0, "--webui-port", 0]
+            variables["SPARK_DAEMON_JAVA_OPTS"] = f"{DAEMON_OPTIONS} {options}"
+            with uninterrupted():
+                group = ProcessGroup(
+                    [spark.home / "bin" / "spark-class", main, *ports, *words],
+                    directory / name,
+                    environment | variables,
+                )
+                stack.callback(group.kill)
+            return group
+
+        url = start("Master", "master").await_log(r"spark://127\.0\.0\.1:[1-9]\d*(?=\s)")
+        size = ["--cores", cores, "--memory", f"{2 * cores}g", "--work-dir", "work"]
+        workers = [
+            start("Worker", f"worker{number}", *size, url, SHUFFLED_SOCKET=str(socket))
+            for number, socket in enumerate(sockets)
+        ]
+        for worker in workers:
+            worker.await_log("Successfully registered with master")
+        yield Standalone(spark, url, workers)

@@ -1,0 +1,19 @@
+"""TPC-H's tables, and its queries as Spark's own tests have them."""
+
+import zipfile
+from pathlib import Path
+
+from tools.cluster import run
+from tools.spark.distribution import TOOLCHAIN, cached, maven_artifacts
+
+
+def tables(scale: float) -> Path:
+    """A directory with one directory of Parquet files for each table."""
+    generate = [TOOLCHAIN / "bin" / "tpchgen-cli", "parquet", "--scale-factor", scale, "--parts", 4]
+    return cached(f"tpch-{scale}", lambda to: run([*generate, "--output-dir", to]))
+
+
+def queries() -> list[str]:
+    jars = maven_artifacts("tpch-queries", ["org.apache.spark:spark-sql_2.12:3.5.0:jar:tests"])
+    with zipfile.ZipFile(next(jars.glob("*.jar"))) as jar:
+        return [jar.read(f"tpch/q{number}.sql").decode() for number in range(1, 23)]

@@ -1,0 +1,37 @@
+"""The jobs of the benchmark and the demo."""
+
+import gc
+from pathlib import Path
+from typing import Any
+
+# With its null bits and its length, a row of this many longs takes 100 bytes in a block.
+COLUMNS = 11
+ROW_BYTES = 100
+
+
+def group_by_key(session: Any, maps: int, megabytes: int) -> int:
+    return int(session._jvm.GroupBy.run(session._jsc, maps, megabytes * 1000 // maps))
+
+
+def repartition(session: Any, maps: int, partitions: int, megabytes: int) -> None:
+    session.conf.set("spark.sql.adaptive.enabled", "false")
+    hashes = [f"xxhash64(id, {column}) as c{column}" for column in range(COLUMNS)]
+    rows = session.range(0, megabytes * 1_000_000 // ROW_BYTES, 1, maps).selectExpr(*hashes)
+    rows.repartition(partitions, "c0").write.format("noop").mode("overwrite").save()
+
+
+def load_tables(session: Any, directory: Path) -> None:
+    for table in directory.iterdir():
+        if table.is_dir():
+            session.read.parquet(str(table)).createOrReplaceTempView(table.name)
+
+
+def answer_queries(session: Any, queries: list[str]) -> list[list[tuple[object, ...]]]:
+    session.conf.set("spark.sql.adaptive.enabled", "true")
+    return [[tuple(row) for row in session.sql(query).collect()] for query in queries]
+
+
+def drop_unused_shuffles(session: Any) -> None:
+    """Spark removes a shuffle once the driver has collected the objects that stand for it."""
+    gc.collect()
+    session._jvm.System.gc()
