@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tools.cluster import ROOT, run
-from tools.lint import clang_tidy
+from tools.lint import clang_tidy, java
 
 NATIVE_RULES_ALLOWED = "-warnings=-native-cc-binary,-native-cc-library,-native-cc-test"
 
@@ -18,12 +18,16 @@ def files(*patterns: str) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev lint", description=__doc__)
     parser.add_argument("--fix", action="store_true", help="reformat first")
+    parser.add_argument("--quick", action="store_true", help="leave clang-tidy out")
+    arguments = parser.parse_args()
     cpp = files("*.cc", "*.h")
     bazel = files("*.bazel", "*.bzl", "WORKSPACE")
-    if parser.parse_args().fix:
+    java_sources = files("*.java")
+    if arguments.fix:
         run(["clang-format", "-i", *cpp])
         run(["buildifier", *bazel])
         run(["buf", "format", "--write", "proto"])
+        run(java.formatter("--replace", *java_sources))
         run(["ruff", "check", "--fix-only"])
         run(["ruff", "format"])
 
@@ -33,15 +37,18 @@ def main() -> int:
         "buildifier": ["buildifier", "-mode=check", "-lint=warn", NATIVE_RULES_ALLOWED, *bazel],
         "buf format": ["buf", "format", "--diff", "--exit-code", "proto"],
         "buf lint": ["buf", "lint", "proto"],
+        "java format": java.formatter("--dry-run", "--set-exit-if-changed", *java_sources),
+        "checkstyle": java.checkstyle(*java_sources),
         "ruff format": ["ruff", "format", "--quiet", "--diff"],
         "ruff check": ["ruff", "check", "--quiet"],
         "mypy": ["mypy", "--no-error-summary", "tools", "tests/bench"],
-        "shellcheck": ["shellcheck", "--external-sources", *files("*.sh", "dev", ".ci/run")],
+        "shellcheck": ["shellcheck", "--external-sources", *files("*.sh", "dev", ".ci/run", "tools/mvn")],
     }
     passed = {
         name: subprocess.run(words, check=False).returncode == 0 for name, words in commands.items()
     }
-    passed["clang-tidy"] = clang_tidy.check(files("*.cc"))
+    if not arguments.quick:
+        passed["clang-tidy"] = clang_tidy.check(files("*.cc"))
     for name, is_clean in passed.items():
         print(f"{name:<14}{'ok' if is_clean else 'FAILED'}")
     return 0 if all(passed.values()) else 1

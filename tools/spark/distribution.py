@@ -1,47 +1,18 @@
 """Installs Spark from PyPI into the cache, and compiles jobs against it."""
 
-import fcntl
-import hashlib
 import os
-import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools.cache import TOOLCHAIN, cached, digest
 from tools.cluster import ROOT, run
 
 # The newest release of each minor version.
 VERSIONS = ("3.5.10", "4.0.5", "4.1.4", "4.2.1", "4.3.0")
 OLDEST, NEWEST = VERSIONS[0], VERSIONS[-1]
-TOOLCHAIN = ROOT / ".env"
 JAVA_HOME = Path(os.environ.get("SHUFFLED_SPARK_JAVA_HOME", TOOLCHAIN / "lib" / "jvm")).resolve()
-
-
-def cached(name: str, make: Callable[[Path], object]) -> Path:
-    """A directory in the cache, which `make` fills the first time."""
-    cache = TOOLCHAIN.resolve().parent
-    directory = cache / name
-    with (cache / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (directory / ".complete").exists():
-            print(f"preparing {name} (once)", file=sys.stderr)
-            shutil.rmtree(directory, ignore_errors=True)
-            directory.mkdir()
-            make(directory)
-            (directory / ".complete").touch()
-    return directory
-
-
-def maven_artifacts(name: str, coordinates: Sequence[str]) -> Path:
-    """A directory with these jars from Maven Central, and without what they depend on."""
-
-    def download(directory: Path) -> None:
-        for artifact in coordinates:
-            copy = ["dependency:copy", f"-Dartifact={artifact}", f"-DoutputDirectory={directory}"]
-            run([ROOT / "tools" / "mvn", "--quiet", "--non-recursive", *copy])
-
-    return cached(f"{name}-{_digest(' '.join(coordinates).encode())}", download)
 
 
 @dataclass(frozen=True)
@@ -89,9 +60,5 @@ class Spark:
         """Returns the directory of the classes."""
         jars = os.pathsep.join(map(str, [self.home / "jars" / "*", *class_path]))
         javac = [TOOLCHAIN / "bin" / "javac", "--release", 11, "-proc:none", "-cp", jars]
-        digest = _digest(b"".join(source.read_bytes() for source in sources))
-        return cached(f"classes-{self.version}-{digest}", lambda to: run([*javac, "-d", to, *sources]))
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]
+        name = f"classes-{self.version}-{digest(b''.join(map(Path.read_bytes, sources)))}"
+        return cached(name, lambda to: run([*javac, "-d", to, *sources]))

@@ -85,23 +85,26 @@ def standalone(
     environment = spark.environment(directory)
     with ExitStack() as stack:
 
-        def start(role: str, name: str, *words: object, **variables: str) -> ProcessGroup:
+        def start(role: str, number: int, *words: object, **variables: str) -> ProcessGroup:
             main = f"org.apache.spark.deploy.{role.lower()}.{role}"
-            ports = ["--host", "127.0.0.1", "--port", 0, "--webui-port", 0]
+            # Spark tells nodes apart by address, as when it places a speculative task.
+            host = f"127.0.0.{number + 1}"
+            ports = ["--host", host, "--port", 0, "--webui-port", 0]
+            variables["SPARK_LOCAL_IP"] = variables["SPARK_LOCAL_HOSTNAME"] = host
             variables["SPARK_DAEMON_JAVA_OPTS"] = f"{DAEMON_OPTIONS} {options}"
             with uninterrupted():
                 group = ProcessGroup(
                     [spark.home / "bin" / "spark-class", main, *ports, *words],
-                    directory / name,
+                    directory / f"{role.lower()}{number}",
                     environment | variables,
                 )
                 stack.callback(group.kill)
             return group
 
-        url = start("Master", "master").await_log(r"spark://127\.0\.0\.1:[1-9]\d*(?=\s)")
+        url = start("Master", 0).await_log(r"spark://127\.0\.0\.1:[1-9]\d*(?=\s)")
         size = ["--cores", cores, "--memory", f"{2 * cores}g", "--work-dir", "work"]
         workers = [
-            start("Worker", f"worker{number}", *size, url, SHUFFLED_SOCKET=str(socket))
+            start("Worker", number, *size, url, SHUFFLED_SOCKET=str(socket))
             for number, socket in enumerate(sockets)
         ]
         for worker in workers:

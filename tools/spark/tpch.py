@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 from tools.cluster import run
-from tools.spark.distribution import TOOLCHAIN, cached, maven_artifacts
+from tools.cache import TOOLCHAIN, cached, maven_artifacts
 
 
 def tables(scale: float) -> Path:

@@ -1,0 +1,209 @@
+package io.shuffled.client;
+
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import io.shuffled.v1.App;
+import io.shuffled.v1.ErrorCode;
+import io.shuffled.v1.ErrorScope;
+import io.shuffled.v1.GetStatusResponse;
+import io.shuffled.v1.Output;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.InterruptedIOException;
+import java.io.RandomAccessFile;
+import java.nio.channels.Channels;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Random;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+@Timeout(120)
+class ShuffledClientTest {
+  private static final App APP = App.newBuilder().setName("etl").build();
+
+  @TempDir Path work;
+  private TestDaemon daemon;
+  private ShuffledClient client;
+
+  @BeforeEach
+  void start() throws IOException {
+    daemon = new TestDaemon(work.resolve("a"));
+    client = ShuffledClient.connect(daemon.options().withWindowSize(1 << 20));
+  }
+
+  @AfterEach
+  void stop() {
+    client.close();
+    daemon.close();
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void blocksOfEverySizeCrossBetweenDaemons(boolean usesWindow) throws IOException {
+    byte[][] blocks = {noise(1), noise(0), noise(65_536), noise(65_537), noise(9_000_000)};
+    try (TestDaemon other = new TestDaemon(work.resolve("b"));
+        ShuffledClient peer =
+            ShuffledClient.connect(usesWindow ? other.options() : other.options().withoutWindow())) {
+      Output remote = publish(client, 7, blocks);
+      Output local = publish(peer, 8, blocks);
+      List<byte[]> read = readBlocks(peer.fetch(new Fetch(APP, 0, 0, 5).add(remote).add(local)));
+
+      byte[][] notEmpty = {blocks[0], blocks[2], blocks[3], blocks[4]};
+      assertArrayEquals(notEmpty, read.subList(0, 4).toArray());
+      assertArrayEquals(notEmpty, read.subList(4, read.size()).toArray());
+      GetStatusResponse.Traffic traffic = peer.status().getTraffic();
+      assertEquals(remote.getSize(), traffic.getFetchedRemoteBytes());
+      assertEquals(usesWindow, traffic.getWindowBytes() > traffic.getInlineBytes());
+    }
+  }
+
+  @Test
+  void aFetchResumesAtTheExactByteAfterARestart() throws IOException {
+    byte[] block = noise(20_000_000);
+    ByteArrayOutputStream read = new ByteArrayOutputStream();
+    try (Fetcher fetcher = client.fetch(new Fetch(APP, 0, 0, 1).add(publish(client, 0, block)))) {
+      for (int chunk = 0; fetcher.next(); chunk++) {
+        if (chunk == 2) {
+          daemon.restart();
+        }
+        Channels.newChannel(read).write(fetcher.data());
+      }
+    }
+    assertArrayEquals(block, read.toByteArray());
+    assertTrue(client.status().getTraffic().getFetchedLocalBytes() > 0);
+  }
+
+  @Test
+  void aPublishStartsAgainAfterARestart() throws IOException {
+    byte[] half = noise(3_000_000);
+    AtomicInteger attempts = new AtomicInteger();
+    Publisher.Content content =
+        publisher -> {
+          publisher.write(0, half);
+          if (attempts.incrementAndGet() == 1) {
+            daemon.restart();
+          }
+          publisher.write(1, half);
+        };
+    Output output = client.publish(APP, 0, 0, 2, content);
+    assertEquals(2, attempts.get());
+    assertArrayEquals(
+        new byte[][] {half, half},
+        readBlocks(client.fetch(new Fetch(APP, 0, 0, 2).add(output))).toArray());
+  }
+
+  @Test
+  void theFirstCommitWinsAndAnUncommittedOutputIsDiscarded() throws IOException {
+    try (Publisher abandoned = client.startPublish(APP, 0, 0, 1)) {
+      abandoned.write(0, noise(1_000_000));
+    }
+    Output first = publish(client, 0, noise(10));
+    ShuffledException second =
+        assertThrows(ShuffledException.class, () -> publish(client, 0, noise(20)));
+    assertEquals(ErrorCode.ERROR_CODE_ALREADY_EXISTS, second.code());
+    assertEquals(first, second.error().getWinner());
+    assertEquals(10, client.removeApp(APP, List.of()).getBytesRemoved());
+  }
+
+  @Test
+  void aFlippedBitIsBlamedOnItsMap() throws IOException {
+    Output output = publish(client, 42, noise(1000));
+    try (Stream<Path> segments = Files.list(daemon.segments());
+        RandomAccessFile file = new RandomAccessFile(segments.findAny().get().toFile(), "rw")) {
+      file.seek(65_536);
+      file.write(noise(1000)[0] ^ 1);
+    }
+    ShuffledException failure =
+        assertThrows(
+            ShuffledException.class,
+            () -> readBlocks(client.fetch(new Fetch(APP, 0, 0, 1).add(output))));
+    assertEquals(ErrorCode.ERROR_CODE_DATA_LOSS, failure.code());
+    assertEquals(ErrorScope.ERROR_SCOPE_OUTPUT, failure.scope());
+    assertEquals(42, failure.error().getMapId());
+  }
+
+  @Test
+  void anAttachmentNoticesARestart() throws IOException {
+    try (Attachment attachment = client.attach(APP, Duration.ofSeconds(77))) {
+      assertEquals(Duration.ofSeconds(77), attachment.idleTimeout());
+      assertTrue(attachment.isAttached());
+      daemon.restart();
+      assertEquals(attachment.location(), client.status().getLocation());
+      assertFalse(attachment.isAttached());
+    }
+  }
+
+  @Test
+  void aMissingDaemonIsNamed() {
+    ClientOptions nowhere = daemon.options().withSocket(work.resolve("nowhere"));
+    ShuffledException failure =
+        assertThrows(ShuffledException.class, () -> ShuffledClient.connect(nowhere));
+    assertEquals(ErrorCode.ERROR_CODE_UNAVAILABLE, failure.code());
+    assertTrue(failure.getMessage().contains("nowhere: there is no such socket"), failure.toString());
+  }
+
+  @Test
+  void aWaitEndsOnAnInterruptOrACancellation() throws IOException {
+    daemon.close();
+    Thread.currentThread().interrupt();
+    assertThrows(InterruptedIOException.class, client::status);
+    assertTrue(Thread.interrupted());
+
+    Runnable cancel =
+        () -> {
+          throw new CancellationException();
+        };
+    try (ShuffledClient cancelled =
+        ShuffledClient.create(daemon.options().withCancellationCheck(cancel))) {
+      assertThrows(CancellationException.class, cancelled::status);
+    }
+  }
+
+  private static Output publish(ShuffledClient client, long mapId, byte[]... blocks)
+      throws IOException {
+    Publisher.Content backwards =
+        publisher -> {
+          for (int partition = blocks.length - 1; partition >= 0; partition--) {
+            publisher.write(partition, blocks[partition]);
+          }
+        };
+    return client.publish(APP, 0, mapId, blocks.length, backwards);
+  }
+
+  private static List<byte[]> readBlocks(Fetcher fetcher) throws IOException {
+    List<byte[]> blocks = new ArrayList<>();
+    ByteArrayOutputStream block = new ByteArrayOutputStream();
+    try (fetcher) {
+      while (fetcher.next()) {
+        Channels.newChannel(block).write(fetcher.data());
+        if (fetcher.endsBlock()) {
+          blocks.add(block.toByteArray());
+          block.reset();
+        }
+      }
+    }
+    return blocks;
+  }
+
+  private static byte[] noise(int length) {
+    byte[] bytes = new byte[length];
+    new Random(length).nextBytes(bytes);
+    return bytes;
+  }
+}

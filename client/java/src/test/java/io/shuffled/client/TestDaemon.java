@@ -1,0 +1,59 @@
+package io.shuffled.client;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+
+/** A real daemon on loopback, with all of its files in one directory. */
+final class TestDaemon implements AutoCloseable {
+  private final Path directory;
+  private final List<String> flags;
+  private String address = "127.0.0.1:0";
+  private Process process;
+
+  TestDaemon(Path directory, String... flags) throws IOException {
+    this.directory = Files.createDirectories(directory);
+    this.flags = List.of(flags);
+    start();
+  }
+
+  ClientOptions options() {
+    return ClientOptions.defaults().withSocket(directory.resolve("socket"));
+  }
+
+  Path segments() {
+    return directory.resolve("data/segments");
+  }
+
+  void start() throws IOException {
+    List<String> command = new ArrayList<>(flags);
+    command.add(0, Path.of(System.getProperty("shuffled.bin"), "shuffled").toString());
+    command.addAll(List.of("--socket", "socket", "--data-dir", "data", "--listen", address));
+    process =
+        new ProcessBuilder(command)
+            .directory(directory.toFile())
+            .redirectErrorStream(true)
+            .redirectOutput(directory.resolve("log").toFile())
+            .start();
+    try (ShuffledClient client =
+        ShuffledClient.create(options().withRetryFor(Duration.ofSeconds(30)))) {
+      address = client.status().getLocation().getAddress();
+    } catch (IOException failure) {
+      close();
+      throw new IOException(Files.readString(directory.resolve("log")), failure);
+    }
+  }
+
+  void restart() throws IOException {
+    close();
+    start();
+  }
+
+  @Override
+  public void close() {
+    process.destroyForcibly().onExit().join();
+  }
+}

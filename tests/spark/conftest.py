@@ -1,0 +1,124 @@
+import itertools
+import shutil
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from tools.cluster import cluster
+from tools.spark.app import PLUGIN, spark_app
+from tools.spark.distribution import NEWEST, OLDEST, VERSIONS, Spark
+from tools.spark.standalone import standalone
+
+JAVA_SOURCES = sorted((Path(__file__).parent / "java").glob("*.java"))
+# These JVMs are short-lived, and share two cores.
+JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+SETTINGS = {
+    "spark.driver.extraJavaOptions": JVM,
+    "spark.executor.cores": "1",
+    "spark.executor.extraJavaOptions": JVM,
+    "spark.locality.wait": "0",
+}
+
+
+def pytest_collection_modifyitems(items):
+    """A test is long unless its `quick` mark names its version of Spark."""
+    for item in items:
+        if version := getattr(item, "callspec", None) and item.callspec.params.get("spark"):
+            mark = item.get_closest_marker("quick")
+            if not mark or version not in (mark.args or (OLDEST, NEWEST)):
+                item.add_marker(pytest.mark.long)
+            item.add_marker(pytest.mark.timeout(1200))
+
+
+@pytest.fixture(scope="session", params=VERSIONS)
+def spark(request):
+    return Spark(request.param)
+
+
+class Site:
+    """A Spark cluster with a daemon for each worker."""
+
+    def __init__(self, work, master, daemons):
+        self.work = work
+        self.master = master
+        self.daemons = daemons
+        self._numbers = itertools.count()
+
+    @contextmanager
+    def app(self, settings=(), *, plugin=True, executors=None, driver_socket=None):
+        """The driver has no daemon unless one is named."""
+        executors = len(self.daemons) if executors is None else executors
+        size = {"spark.master": self.master.url, "spark.cores.max": str(len(self.daemons))}
+        everything = SETTINGS | size | (PLUGIN if plugin else {}) | dict(settings)
+        directory = self.work / f"app{next(self._numbers)}"
+        with spark_app(
+            directory, self.master.spark, everything, "tests.spark.jobs", JAVA_SOURCES, driver_socket
+        ) as app:
+            if executors:
+                app.run("await_executors", executors)
+            app.tally = lambda: Counter(app.run("tally"))
+            yield app
+            if app.driver.process.returncode is None:
+                app.run("stop")
+
+    def total(self, group, name):
+        return sum(daemon.json("status")[group][name] for daemon in self.daemons)
+
+    def executor_pids(self, app):
+        app_id = app.run("app_id")
+        children = [pid for worker in self.master.workers for pid in worker.children()]
+        return {pid for pid in children if app_id.encode() in Path(f"/proc/{pid}/cmdline").read_bytes()}
+
+    def holds_nothing(self):
+        files = [file for daemon in self.daemons for file in (daemon.data / "segments").iterdir()]
+        return not files and self.total("stored", "apps") == 0
+
+    def lose(self, daemon):
+        """It comes back at its address, with none of its data."""
+        daemon.stop()
+        shutil.rmtree(daemon.data)
+        daemon.start()
+
+
+@contextmanager
+def open_site(spark, nodes):
+    with ExitStack() as stack:
+        work = Path(stack.enter_context(tempfile.TemporaryDirectory("", "shuffled-test-", "/tmp")))
+        daemons = stack.enter_context(cluster(work, nodes))
+        sockets = [daemon.socket for daemon in daemons]
+        yield Site(work, stack.enter_context(standalone(work, spark, sockets, cores=4)), daemons)
+
+
+@pytest.fixture(scope="session")
+def shared_site(spark):
+    with open_site(spark, 2) as site:
+        yield site
+
+
+@pytest.fixture
+def site(shared_site):
+    """Its daemons are running and empty, whatever the test before did."""
+    for daemon in shared_site.daemons:
+        shared_site.lose(daemon)
+    return shared_site
+
+
+@pytest.fixture
+def five_nodes(spark):
+    with open_site(spark, 5) as site:
+        yield site
+
+
+@pytest.fixture
+def eventually():
+    def wait(condition, seconds=30):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, "the condition never came true"
+            time.sleep(0.05)
+
+    return wait

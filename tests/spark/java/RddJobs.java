@@ -1,0 +1,142 @@
+import java.io.Serializable;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.Iterator;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+import org.apache.spark.HashPartitioner;
+import org.apache.spark.api.java.JavaPairRDD;
+import org.apache.spark.api.java.JavaSparkContext;
+import scala.Tuple2;
+
+/** Jobs on JVM objects, which PySpark's own jobs never shuffle. Each returns a digest. */
+public final class RddJobs {
+  private static final int MAPS = 4;
+
+  private RddJobs() {}
+
+  public static String groupByKey(JavaSparkContext spark, int partitions) {
+    return digest(
+        words(spark, 1)
+            .groupByKey(partitions)
+            .mapValues(
+                values -> {
+                  List<String> sorted = new ArrayList<>();
+                  values.forEach(sorted::add);
+                  sorted.sort(null);
+                  return sorted;
+                }));
+  }
+
+  public static String reduceByKey(JavaSparkContext spark, int partitions) {
+    return digest(words(spark, 2).mapValues(String::hashCode).reduceByKey(Integer::sum, partitions));
+  }
+
+  /** The digest covers the order too. */
+  public static String sortByKey(JavaSparkContext spark, int partitions) {
+    Comparator<Long> falling = (Comparator<Long> & Serializable) (a, b) -> Long.compare(b, a);
+    List<Tuple2<Long, String>> sorted =
+        words(spark, 3).sortByKey(falling, true, partitions).collect();
+    return sorted.stream().map(Tuple2::_1).reduce(0L, (hash, key) -> 31 * hash + key)
+        + " "
+        + sorted.stream().mapToLong(Tuple2::hashCode).sum();
+  }
+
+  public static String join(JavaSparkContext spark, int partitions) {
+    return digest(words(spark, 4).fullOuterJoin(words(spark, 5), partitions));
+  }
+
+  public static String transitiveClosure(JavaSparkContext spark, int partitions) {
+    SplittableRandom random = new SplittableRandom(6);
+    List<Tuple2<Integer, Integer>> edges = new ArrayList<>();
+    for (int i = 0; i < 150; i++) {
+      edges.add(new Tuple2<>(random.nextInt(60), random.nextInt(60)));
+    }
+    JavaPairRDD<Integer, Integer> paths = spark.parallelizePairs(edges, MAPS);
+    for (long known = 0; known != paths.count(); ) {
+      known = paths.count();
+      JavaPairRDD<Integer, Integer> longer =
+          paths.mapToPair(Tuple2::swap).join(paths, partitions).mapToPair(Tuple2::_2);
+      paths = paths.union(longer).distinct(partitions).cache();
+    }
+    return digest(paths);
+  }
+
+  /** Values from nothing to several frames, which fill a small write buffer many times. */
+  public static String largeValues(JavaSparkContext spark, int partitions) {
+    return digest(
+        noise(spark, MAPS, 40, 400_000)
+            .partitionBy(new HashPartitioner(partitions))
+            .mapValues(Arrays::hashCode));
+  }
+
+  /** Most maps have no records. */
+  public static String emptyMaps(JavaSparkContext spark, int partitions) {
+    return digest(spark.parallelizePairs(List.of(new Tuple2<>(1, "one")), 6).groupByKey(partitions)
+        .mapValues(values -> values.iterator().next()));
+  }
+
+  /** A shuffle that is read again each time that its {@link #digest} is taken. */
+  public static JavaPairRDD<Long, Integer> shuffledNoise(
+      JavaSparkContext spark, int maps, int pairsPerMap) {
+    return noise(spark, maps, pairsPerMap, 2000)
+        .partitionBy(new HashPartitioner(8))
+        .mapValues(Arrays::hashCode);
+  }
+
+  /** Covers which partition each pair is in, but not the order within it. */
+  public static <K, V> String digest(JavaPairRDD<K, V> pairs) {
+    return pairs.mapPartitions(RddJobs::countAndHash).collect().toString();
+  }
+
+  private static Iterator<String> countAndHash(Iterator<?> pairs) {
+    long count = 0;
+    long hash = 0;
+    for (; pairs.hasNext(); count++) {
+      hash += new SplittableRandom(pairs.next().toString().hashCode()).nextLong();
+    }
+    return List.of(count + ":" + hash).iterator();
+  }
+
+  private static JavaPairRDD<Long, String> words(JavaSparkContext spark, int seed) {
+    return generate(
+        spark,
+        MAPS,
+        10_000,
+        seed,
+        random -> new Tuple2<>(random.nextLong(20_000), "word".repeat(random.nextInt(9)) + random.nextInt()));
+  }
+
+  private static JavaPairRDD<Long, byte[]> noise(
+      JavaSparkContext spark, int maps, int pairsPerMap, int longest) {
+    return generate(
+        spark,
+        maps,
+        pairsPerMap,
+        7,
+        random -> {
+          byte[] value = new byte[random.nextInt(longest)];
+          random.nextBytes(value);
+          return new Tuple2<>(random.nextLong(), value);
+        });
+  }
+
+  private interface Maker<V> extends Serializable {
+    Tuple2<Long, V> make(SplittableRandom random);
+  }
+
+  private static <V> JavaPairRDD<Long, V> generate(
+      JavaSparkContext spark, int maps, int pairsPerMap, int seed, Maker<V> maker) {
+    return JavaPairRDD.fromJavaRDD(
+        spark
+            .parallelize(List.<Integer>of(), maps)
+            .mapPartitionsWithIndex(
+                (map, none) -> {
+                  SplittableRandom random = new SplittableRandom(1000L * seed + map);
+                  return IntStream.range(0, pairsPerMap).mapToObj(i -> maker.make(random)).iterator();
+                },
+                false));
+  }
+}

@@ -1,0 +1,186 @@
+"""What the tests run in a driver. Only that process has PySpark."""
+
+import hashlib
+import random
+import re
+import threading
+import time
+
+import pandas as pd
+from pyspark import BarrierTaskContext, TaskContext
+from pyspark.sql import functions
+
+from tools.spark.workloads import answer_queries, drop_unused_shuffles, load_tables
+
+__all__ = ["answer_queries", "drop_unused_shuffles", "load_tables"]
+
+kept = {}
+
+
+def digest(frame):
+    rows = sorted(repr(tuple(row)) for row in frame.collect())
+    return len(rows), hashlib.sha256("".join(rows).encode()).hexdigest()
+
+
+def configure(session, partitions=200, adaptive=False, **settings):
+    for name in kept.pop("settings", ()):
+        session.conf.unset(name)
+    settings |= {"shuffle.partitions": partitions, "adaptive.enabled": adaptive}
+    kept["settings"] = [f"spark.sql.{name}" for name in settings]
+    for name, value in settings.items():
+        session.conf.set(f"spark.sql.{name}", str(value).lower())
+
+
+def facts(session, rows=20_000, maps=4):
+    text = "if(id % 13 = 0, null, repeat(string(id), int(id % 7))) as text"
+    return session.range(0, rows, 1, maps).selectExpr("id % 3001 as key", "id", text)
+
+
+def adaptive_result(frame):
+    """The result, and the kinds of read in the plan that gave it."""
+    result = digest(frame)
+    plan = frame._jdf.queryExecution().executedPlan().toString()
+    reads = " ".join(re.findall(r"AQEShuffleRead (.*)", plan))
+    return result, sorted(set(re.findall("coalesced|skewed|local", reads)))
+
+
+def rdd(session, name, partitions):
+    return getattr(session._jvm.RddJobs, name)(session._jsc, partitions)
+
+
+def sql_group(session, partitions):
+    configure(session, partitions)
+    grouped = facts(session).groupBy("key")
+    return digest(grouped.agg(functions.sum("id"), functions.max("text")))
+
+
+def sql_sort(session, partitions):
+    configure(session, partitions)
+    rows = facts(session).orderBy("text", functions.desc("id")).collect()
+    return hashlib.sha256(repr(rows).encode()).hexdigest()
+
+
+def sql_join(session, partitions):
+    configure(session, partitions, autoBroadcastJoinThreshold=-1)
+    return digest(facts(session).join(facts(session, 5000, 3), "key", "full"))
+
+
+def sql_sort_and_spread(session, rows):
+    configure(session, 5)
+    numbered = facts(session, rows, 2).sortWithinPartitions("text", "id")
+    spread = numbered.withColumn("rank", functions.monotonically_increasing_id()).repartition("key")
+    return digest(spread.groupBy("key").agg(functions.expr("bit_xor(xxhash64(id, text, rank))")))
+
+
+def sql_odd_rows(session):
+    """Rows with no fields at all, and rows larger than the write buffer."""
+    configure(session, 3)
+    huge = session.range(0, 6, 1, 2).selectExpr("repeat(sha2(string(id), 256), 50000) as text")
+    lengths = huge.repartition(3, "text").rdd.map(lambda row: (row.text[:64], len(row.text)))
+    return session.range(0, 1000, 1, 4).select().repartition(3).rdd.count(), sorted(lengths.collect())
+
+
+def skewed_join(session):
+    skew = {
+        "adaptive.skewJoin.skewedPartitionThresholdInBytes": "20k",
+        "adaptive.advisoryPartitionSizeInBytes": "20k",
+    }
+    configure(session, 16, adaptive=True, autoBroadcastJoinThreshold=-1, **skew)
+    skewed = session.range(0, 60_000, 1, 8).selectExpr("if(id % 10 > 0, 7, id % 900) as key", "id")
+    return adaptive_result(skewed.join(facts(session, 1000), "key"))
+
+
+def join_turned_broadcast(session):
+    """It takes the sizes that the writers report to find that one side is small."""
+    threshold = {"autoBroadcastJoinThreshold": -1, "adaptive.autoBroadcastJoinThreshold": "50k"}
+    configure(session, 16, adaptive=True, **threshold)
+    joined = facts(session).join(facts(session, 100), "key")
+    result = adaptive_result(joined)
+    return *result, re.findall("BuildLeft|BuildRight", joined._jdf.queryExecution().toString())
+
+
+def coalesced_group(session):
+    configure(session, 200, adaptive=True)
+    return adaptive_result(facts(session).groupBy("key").count())
+
+
+def pandas_udf(session):
+    def spread(group):
+        return pd.DataFrame({"key": group.key[:1], "spread": group.id.max() - group.id.min()})
+
+    configure(session, 5)
+    groups = facts(session).where("key < 100").groupBy("key")
+    return digest(groups.applyInPandas(spread, "key long, spread long"))
+
+
+def barrier_stages(session):
+    def meet(pairs):
+        BarrierTaskContext.get().barrier()
+        return pairs
+
+    pairs = session.sparkContext.parallelize([(number % 7, number) for number in range(1000)], 2)
+    summed = pairs.barrier().mapPartitions(meet).reduceByKey(lambda a, b: a + b, 2)
+    return sorted(summed.barrier().mapPartitions(meet).collect())
+
+
+def row_checksums(session):
+    configure(session, 5, **{"shuffle.orderIndependentChecksum.enabled": True})
+    shuffled = facts(session).repartition("key")._jdf.queryExecution().toRdd()
+    shuffled.count()
+    while not shuffled.getClass().getName().endswith("ShuffledRowRDD"):
+        shuffled = shuffled.dependencies().head().rdd()
+    return list(session._jvm.RowChecksums.of(shuffled.dependency().shuffleId()))
+
+
+def keep_shuffle(session, maps=8, pairs_per_map=500):
+    kept["shuffle"] = session._jvm.RddJobs.shuffledNoise(session._jsc, maps, pairs_per_map)
+
+
+def read_shuffle(session):
+    """Runs whichever maps have no output, and then all reducers."""
+    return session._jvm.RddJobs.digest(kept["shuffle"])
+
+
+def forget_shuffle(session):
+    del kept["shuffle"]
+
+
+def straggle(session):
+    """The first attempt at one map stalls after it has written, until a second attempt wins."""
+
+    def pairs(index, _none):
+        yield from ((number % 5, random.randbytes(10_000)) for number in range(300))
+        if index == 0 and TaskContext.get().attemptNumber() == 0:
+            time.sleep(120)
+
+    written = session.sparkContext.parallelize([], 6).mapPartitionsWithIndex(pairs)
+    return written.partitionBy(3).count()
+
+
+def random_spread_with_pause(session, pause_at):
+    """Each run of a map sends its rows elsewhere. A reducer waits for the file to be removed."""
+
+    def wait_once(rows):
+        if TaskContext.get().partitionId() == 4 and TaskContext.get().stageAttemptNumber() == 0:
+            pause_at.touch()
+            while pause_at.exists():
+                time.sleep(0.1)
+        return rows
+
+    configure(session, 8)
+    scatter = functions.udf(lambda: random.randrange(1000), "int").asNondeterministic()
+    spread = session.range(0, 4000, 1, 8).withColumn("key", scatter()).repartition("key")
+    again = spread.mapInPandas(wait_once, spread.schema).repartition("id")
+    return sorted(row.id for row in again.collect())
+
+
+def cancel_soon(session, seconds):
+    threading.Timer(seconds, session.sparkContext.cancelAllJobs).start()
+
+
+def setting(session, name):
+    return session.sparkContext.getConf().get(name)
+
+
+def app_id(session):
+    return session.sparkContext.applicationId

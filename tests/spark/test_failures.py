@@ -1,0 +1,173 @@
+"""What a job pays when executors, daemons or stored bytes are lost."""
+
+import os
+import signal
+
+import pytest
+
+from tools.cluster import CommandError
+from tools.spark.distribution import NEWEST
+
+MAPS = 8
+IMPATIENT = {"spark.shuffled.retryFor": "3s"}
+FIRST_BLOCK_OFFSET = 65_536
+
+
+def write_shuffle(app, maps=MAPS):
+    app.run("keep_shuffle", maps)
+    expected = app.run("read_shuffle")
+    assert app.tally()["maps"] == maps
+    return expected
+
+
+def outputs_on(daemon):
+    count = daemon.json("status")["stored"]["outputs"]
+    assert count > 0
+    return count
+
+
+def largest_segment(daemon):
+    return max((daemon.data / "segments").iterdir(), key=lambda file: file.stat().st_size)
+
+
+@pytest.mark.quick
+def test_no_map_runs_again_when_every_executor_is_killed(site, eventually):
+    with site.app() as app:
+        expected = write_shuffle(app)
+        before = site.executor_pids(app)
+        assert len(before) == 2
+        for pid in before:
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: len(site.executor_pids(app) - before) == 2)
+        assert app.run("read_shuffle") == expected
+        tally = app.tally()
+        assert (tally["maps"], tally["failed_stages"]) == (0, 0)
+
+
+@pytest.mark.quick(NEWEST)
+def test_a_restart_costs_no_task_and_lost_data_costs_one_stage_retry(site):
+    with site.app({"spark.shuffled.writeBuffer": "4m"}) as app:
+        app.run("keep_shuffle", MAPS, 30_000)
+        restarts = {"publishes": 0, "fetches": 0}
+        app.submit("read_shuffle")
+        while not app.is_done():
+            for daemon in site.daemons:
+                busy = [kind for kind in restarts if daemon.json("status")["open"][kind]]
+                if busy and restarts[busy[0]] < 3:
+                    restarts[busy[0]] += 1
+                    daemon.stop(signal.SIGKILL)
+                    daemon.start()
+        disturbed = app.result()
+        tally = app.tally()
+        assert all(restarts.values()), restarts
+        assert (tally["maps"], tally["failed_tasks"], tally["failed_stages"]) == (MAPS, 0, 0)
+
+        for _ in range(2):
+            site.lose(site.daemons[1])
+            assert app.run("read_shuffle") == disturbed
+            tally = app.tally()
+            assert tally["failed_stages"] == 1
+            assert 0 < tally["maps"] < MAPS
+
+        app.run("keep_shuffle", MAPS, 30_000)
+        assert app.run("read_shuffle") == disturbed
+
+
+def test_a_daemon_that_comes_back_without_its_files(site):
+    with site.app() as app:
+        expected = write_shuffle(app)
+        daemon = site.daemons[0]
+        lost = outputs_on(daemon)
+        daemon.stop()
+        for segment in (daemon.data / "segments").iterdir():
+            segment.unlink()
+        daemon.start()
+        assert app.run("read_shuffle") == expected
+        tally = app.tally()
+        assert (tally["failed_stages"], tally["maps"]) == (1, lost)
+
+
+def test_the_job_finishes_elsewhere_when_a_daemon_stays_down(site):
+    with site.app(IMPATIENT) as app:
+        expected = write_shuffle(app)
+        lost = outputs_on(site.daemons[1])
+        site.daemons[1].stop(signal.SIGKILL)
+        assert app.run("read_shuffle") == expected
+        tally = app.tally()
+        assert (tally["failed_stages"], tally["maps"]) == (1, lost)
+
+        # The executor that replaced the node's own has waited, and joins in.
+        site.daemons[1].start()
+        published = site.daemons[1].json("status")["traffic"]["published_bytes"]
+        write_shuffle(app, 400)
+        assert site.daemons[1].json("status")["traffic"]["published_bytes"] > published
+
+
+def test_four_daemons_lost_at_once_cost_one_stage_retry(five_nodes):
+    with five_nodes.app() as app:
+        expected = write_shuffle(app, 40)
+        for daemon in five_nodes.daemons[1:]:
+            outputs_on(daemon)
+            five_nodes.lose(daemon)
+        assert app.run("read_shuffle") == expected
+        assert app.tally()["failed_stages"] == 1
+
+
+@pytest.mark.quick(NEWEST)
+def test_damaged_blocks_are_computed_again(site):
+    with site.app() as app:
+        expected = write_shuffle(app)
+        with largest_segment(site.daemons[0]).open("r+b") as segment:
+            segment.seek(FIRST_BLOCK_OFFSET + 1000)
+            flipped = bytes([segment.read(1)[0] ^ 1])
+            segment.seek(FIRST_BLOCK_OFFSET + 1000)
+            segment.write(flipped)
+        assert app.run("read_shuffle") == expected
+        tally = app.tally()
+        assert (tally["failed_stages"], tally["maps"]) == (1, 1)
+
+        os.truncate(largest_segment(site.daemons[1]), FIRST_BLOCK_OFFSET + 1000)
+        assert app.run("read_shuffle") == expected
+        tally = app.tally()
+        assert tally["failed_stages"] in {1, 2}
+        assert 0 < tally["maps"] < MAPS
+
+
+def test_maps_that_differ_from_run_to_run(spark, site, eventually):
+    if spark.version < "4.1":
+        pytest.skip("Spark notices such maps by row checksums, which came with 4.1")
+    retry = {"spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "true"}
+    pause = site.work / "pause"
+    with site.app(retry) as app:
+        app.submit("random_spread_with_pause", pause)
+        eventually(pause.exists, 120)
+        # The other executor finishes the reducers that are left, from the first run's rows.
+        eventually(lambda: site.total("stored", "outputs") == 8 + 7, 60)
+        site.lose(site.daemons[0])
+        pause.unlink()
+        assert app.result() == list(range(4000))
+        assert app.tally()["failed_stages"] > 0
+
+
+def test_a_speculative_attempt_wins_over_one_that_has_published_parts(site):
+    speculation = {
+        "spark.shuffled.writeBuffer": "1m",
+        "spark.speculation": "true",
+        "spark.speculation.efficiency.enabled": "false",
+        "spark.speculation.quantile": "0.5",
+    }
+    with site.app(speculation) as app:
+        assert app.run("straggle") == 6 * 300
+        assert site.total("stored", "bytes") > app.tally()["bytes_written"]
+
+
+def test_a_task_that_waits_for_a_daemon_can_be_killed(site, eventually):
+    with site.app({"spark.shuffled.retryFor": "10min"}) as app:
+        write_shuffle(app)
+        site.daemons[1].stop()
+        app.run("cancel_soon", 3)
+        with pytest.raises(CommandError, match="cancel"):
+            app.run("read_shuffle")
+        killed = []
+        eventually(lambda: killed.append(app.tally()["killed_tasks"]) or sum(killed) == 2)
+        site.daemons[1].start()

@@ -1,0 +1,145 @@
+"""Every job gives the same result through the daemons as with Spark's own shuffle."""
+
+import functools
+
+import pytest
+
+from tools.spark import tpch
+from tools.spark.distribution import NEWEST
+
+KRYO = {"spark.serializer": "org.apache.spark.serializer.KryoSerializer"}
+SMALL_BUFFER = {"spark.shuffled.writeBuffer": "1m"}
+ENCRYPTED = {"spark.io.encryption.enabled": "true"}
+VARIANTS = {
+    "java": SMALL_BUFFER,
+    "kryo": KRYO | SMALL_BUFFER | {"spark.io.compression.codec": "zstd"},
+    "java-encrypted": ENCRYPTED | {"spark.io.compression.codec": "snappy"},
+    "kryo-encrypted": KRYO | SMALL_BUFFER | ENCRYPTED,
+    "uncompressed": {"spark.shuffle.compress": "false"},
+}
+RDD_JOBS = ["groupByKey", "reduceByKey", "sortByKey", "join"]
+SQL_JOBS = ["sql_group", "sql_sort", "sql_join"]
+
+
+def at(partitions):
+    return [("rdd", job, partitions) for job in RDD_JOBS] + [(job, partitions) for job in SQL_JOBS]
+
+
+QUICK = [
+    *at(5),
+    ("rdd", "groupByKey", 201),
+    ("rdd", "largeValues", 3),
+    ("rdd", "emptyMaps", 3),
+    ("skewed_join",),
+    ("pandas_udf",),
+]
+OTHERS = [
+    ("rdd", "transitiveClosure", 3),
+    ("rdd", "largeValues", 201),
+    ("sql_odd_rows",),
+    ("join_turned_broadcast",),
+    ("coalesced_group",),
+    ("barrier_stages",),
+]
+EDGES = [*at(1), *at(200), *at(201), *at(2001)]
+
+
+@pytest.fixture(scope="session")
+def stock(shared_site):
+    """Runs a job with Spark's own shuffle, once."""
+    with shared_site.app(plugin=False) as app:
+
+        @functools.cache
+        def result(*job):
+            return app.run(*job), app.tally()["records_read"]
+
+        result.app = app
+        yield result
+
+
+def check(site, app, stock, jobs):
+    for job in jobs:
+        served = site.total("traffic", "served_bytes")
+        published = site.total("traffic", "published_bytes")
+        result = app.run(*job)
+        tally = app.tally()
+        assert (result, tally["records_read"]) == stock(*job), job
+        assert tally["failed_tasks"] == 0, job
+        assert site.total("traffic", "published_bytes") - published == tally["bytes_written"] > 0
+        assert site.total("traffic", "served_bytes") - served == tally["remote_bytes"], job
+        app.crossed = getattr(app, "crossed", 0) + tally["remote_bytes"]
+    assert app.crossed > 0
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        pytest.param("java", marks=pytest.mark.quick),
+        pytest.param("kryo-encrypted", marks=pytest.mark.quick(NEWEST)),
+        "kryo",
+        "java-encrypted",
+        "uncompressed",
+    ],
+)
+def test_common_jobs(site, stock, variant):
+    with site.app(VARIANTS[variant]) as app:
+        check(site, app, stock, QUICK)
+
+
+@pytest.mark.parametrize("variant", ["java", "kryo"])
+def test_other_jobs_and_the_partition_counts_where_spark_changes_its_ways(site, stock, variant):
+    with site.app(VARIANTS[variant]) as app:
+        check(site, app, stock, OTHERS + EDGES)
+
+
+def test_the_adaptive_jobs_cover_every_kind_of_read(stock):
+    assert "skewed" in stock("skewed_join")[0][1]
+    assert "local" in stock("join_turned_broadcast")[0][1]
+    assert "coalesced" in stock("coalesced_group")[0][1]
+
+
+def test_tpch(site, stock):
+    tables, queries = tpch.tables(0.1), tpch.queries()
+    # Otherwise tables this small would be broadcast, and not shuffled.
+    settings = {"spark.sql.autoBroadcastJoinThreshold": "-1"}
+    stock.app.run("configure")
+    stock.app.run("load_tables", tables)
+    expected = stock.app.run("answer_queries", queries)
+    stock.app.tally()
+    assert all(expected)
+    with site.app(settings) as app:
+        app.run("load_tables", tables)
+        served = site.total("traffic", "served_bytes")
+        assert app.run("answer_queries", queries) == expected
+        assert site.total("traffic", "served_bytes") - served > 10_000_000
+
+
+def test_row_checksums_are_those_of_spark(spark, site, stock):
+    if spark.version < "4.1":
+        pytest.skip("row checksums came with Spark 4.1")
+    with site.app() as app:
+        checksums = app.run("row_checksums")
+    assert checksums == stock("row_checksums")[0]
+    assert len(set(checksums)) == 4
+
+
+def test_the_figures_that_spark_shows_are_true(site):
+    with site.app() as app:
+        app.run("keep_shuffle", 8, 500)
+        app.run("read_shuffle")
+        tally = app.tally()
+        assert tally["records_written"] == tally["records_read"] == 8 * 500
+        assert tally["blocks_read"] == 8 * 8
+        assert tally["bytes_written"] == tally["local_bytes"] + tally["remote_bytes"]
+        assert tally["bytes_written"] == site.total("stored", "bytes")
+        assert tally["write_nanoseconds"] > 0
+
+
+def test_an_executor_that_is_short_of_memory(site, stock):
+    """Spark's own sorters and the write buffer make each other spill."""
+    tight = {"spark.memory.fraction": "0.02", "spark.buffer.pageSize": "256k"}
+    with site.app(tight) as app:
+        result = app.run("sql_sort_and_spread", 3_000_000)
+        assert app.tally()["spilled_bytes"] > 0
+        assert site.total("stored", "outputs") > 4
+    assert result == stock("sql_sort_and_spread", 3_000_000)[0]
