@@ -39,7 +39,9 @@ def measure_case(
             seconds, result = timed(app, *job)
             times[name].append(seconds)
             results.append(result)
-            print(f"{case}, round {number or 'to warm up'}, {name}: {seconds:.1f} s", file=sys.stderr)
+            print(
+                f"{case}, round {number or 'to warm up'}, {name}: {seconds:.1f} s", file=sys.stderr
+            )
         if any(result != results[0] for result in results):
             raise CommandError(f"the results of '{case}' differ")
     medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}

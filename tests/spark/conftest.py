@@ -24,14 +24,21 @@ SETTINGS = {
 }
 
 
-def pytest_collection_modifyitems(items):
+def version_of(item):
+    return item.callspec.params.get("spark") if hasattr(item, "callspec") else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
     """A test is long unless its `quick` mark names its version of Spark."""
-    for item in items:
-        if version := getattr(item, "callspec", None) and item.callspec.params.get("spark"):
-            mark = item.get_closest_marker("quick")
-            if not mark or version not in (mark.args or (OLDEST, NEWEST)):
-                item.add_marker(pytest.mark.long)
-            item.add_marker(pytest.mark.timeout(1200))
+    for item in [item for item in items if version_of(item)]:
+        version, quick = version_of(item), item.get_closest_marker("quick")
+        if version not in {OLDEST, NEWEST} and item.get_closest_marker("oldest_and_newest"):
+            items.remove(item)
+            config.hook.pytest_deselected(items=[item])
+        if not quick or version not in (quick.args or (OLDEST, NEWEST)):
+            item.add_marker(pytest.mark.long)
+        item.add_marker(pytest.mark.timeout(900))
 
 
 @pytest.fixture(scope="session", params=VERSIONS)
@@ -56,7 +63,12 @@ class Site:
         everything = SETTINGS | size | (PLUGIN if plugin else {}) | dict(settings)
         directory = self.work / f"app{next(self._numbers)}"
         with spark_app(
-            directory, self.master.spark, everything, "tests.spark.jobs", JAVA_SOURCES, driver_socket
+            directory,
+            self.master.spark,
+            everything,
+            "tests.spark.jobs",
+            JAVA_SOURCES,
+            driver_socket,
         ) as app:
             if executors:
                 app.run("await_executors", executors)
@@ -71,7 +83,9 @@ class Site:
     def executor_pids(self, app):
         app_id = app.run("app_id")
         children = [pid for worker in self.master.workers for pid in worker.children()]
-        return {pid for pid in children if app_id.encode() in Path(f"/proc/{pid}/cmdline").read_bytes()}
+        return {
+            pid for pid in children if app_id.encode() in Path(f"/proc/{pid}/cmdline").read_bytes()
+        }
 
     def holds_nothing(self):
         files = [file for daemon in self.daemons for file in (daemon.data / "segments").iterdir()]

@@ -77,7 +77,9 @@ def sql_odd_rows(session):
     configure(session, 3)
     huge = session.range(0, 6, 1, 2).selectExpr("repeat(sha2(string(id), 256), 50000) as text")
     lengths = huge.repartition(3, "text").rdd.map(lambda row: (row.text[:64], len(row.text)))
-    return session.range(0, 1000, 1, 4).select().repartition(3).rdd.count(), sorted(lengths.collect())
+    return session.range(0, 1000, 1, 4).select().repartition(3).rdd.count(), sorted(
+        lengths.collect()
+    )
 
 
 def skewed_join(session):
@@ -146,22 +148,15 @@ def forget_shuffle(session):
 
 
 def straggle(session):
-    """The first attempt at one map stalls after it has written, until a second attempt wins."""
-
-    def pairs(index, _none):
-        yield from ((number % 5, random.randbytes(10_000)) for number in range(300))
-        if index == 0 and TaskContext.get().attemptNumber() == 0:
-            time.sleep(120)
-
-    written = session.sparkContext.parallelize([], 6).mapPartitionsWithIndex(pairs)
-    return written.partitionBy(3).count()
+    return session._jvm.RddJobs.straggle(session._jsc)
 
 
 def random_spread_with_pause(session, pause_at):
     """Each run of a map sends its rows elsewhere. A reducer waits for the file to be removed."""
 
     def wait_once(rows):
-        if TaskContext.get().partitionId() == 4 and TaskContext.get().stageAttemptNumber() == 0:
+        if TaskContext.get().partitionId() == 4 and not pause_at.with_suffix(".done").exists():
+            pause_at.with_suffix(".done").touch()
             pause_at.touch()
             while pause_at.exists():
                 time.sleep(0.1)

@@ -8,6 +8,8 @@ import pytest
 from tools.cluster import CommandError
 from tools.spark.distribution import NEWEST
 
+pytestmark = pytest.mark.oldest_and_newest
+
 MAPS = 8
 IMPATIENT = {"spark.shuffled.retryFor": "3s"}
 FIRST_BLOCK_OFFSET = 65_536
@@ -140,7 +142,8 @@ def test_maps_that_differ_from_run_to_run(spark, site, eventually):
     pause = site.work / "pause"
     with site.app(retry) as app:
         app.submit("random_spread_with_pause", pause)
-        eventually(pause.exists, 120)
+        eventually(lambda: pause.exists() or app.is_done(), 120)
+        assert pause.exists(), app.result()
         # The other executor finishes the reducers that are left, from the first run's rows.
         eventually(lambda: site.total("stored", "outputs") == 8 + 7, 60)
         site.lose(site.daemons[0])

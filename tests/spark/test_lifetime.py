@@ -6,6 +6,8 @@ import pytest
 
 from tools.spark.distribution import NEWEST
 
+pytestmark = pytest.mark.oldest_and_newest
+
 
 def write_shuffle(site, app):
     app.run("keep_shuffle")

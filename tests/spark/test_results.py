@@ -12,10 +12,10 @@ SMALL_BUFFER = {"spark.shuffled.writeBuffer": "1m"}
 ENCRYPTED = {"spark.io.encryption.enabled": "true"}
 VARIANTS = {
     "java": SMALL_BUFFER,
-    "kryo": KRYO | SMALL_BUFFER | {"spark.io.compression.codec": "zstd"},
+    "java-uncompressed": {"spark.shuffle.compress": "false"},
     "java-encrypted": ENCRYPTED | {"spark.io.compression.codec": "snappy"},
     "kryo-encrypted": KRYO | SMALL_BUFFER | ENCRYPTED,
-    "uncompressed": {"spark.shuffle.compress": "false"},
+    "kryo-zstd": KRYO | SMALL_BUFFER | {"spark.io.compression.codec": "zstd"},
 }
 RDD_JOBS = ["groupByKey", "reduceByKey", "sortByKey", "join"]
 SQL_JOBS = ["sql_group", "sql_sort", "sql_join"]
@@ -34,14 +34,21 @@ QUICK = [
     ("pandas_udf",),
 ]
 OTHERS = [
-    ("rdd", "transitiveClosure", 3),
-    ("rdd", "largeValues", 201),
     ("sql_odd_rows",),
     ("join_turned_broadcast",),
     ("coalesced_group",),
     ("barrier_stages",),
 ]
-EDGES = [*at(1), *at(200), *at(201), *at(2001)]
+# Spark changes its writer above 200 partitions, and how it reports sizes above 2,000.
+EDGES = [
+    ("rdd", "transitiveClosure", 3),
+    ("rdd", "largeValues", 201),
+    *at(1),
+    *at(200),
+    *at(201),
+    ("rdd", "groupByKey", 2001),
+    ("sql_group", 2001),
+]
 
 
 @pytest.fixture(scope="session")
@@ -58,17 +65,21 @@ def stock(shared_site):
 
 
 def check(site, app, stock, jobs):
+    crossed = 0
     for job in jobs:
         served = site.total("traffic", "served_bytes")
         published = site.total("traffic", "published_bytes")
         result = app.run(*job)
         tally = app.tally()
-        assert (result, tally["records_read"]) == stock(*job), job
+        expected, records_read = stock(*job)
+        assert result == expected, job
+        # How often a skewed join reads its small side depends on how well blocks compress.
+        assert tally["records_read"] == records_read or job == ("skewed_join",), job
         assert tally["failed_tasks"] == 0, job
         assert site.total("traffic", "published_bytes") - published == tally["bytes_written"] > 0
         assert site.total("traffic", "served_bytes") - served == tally["remote_bytes"], job
-        app.crossed = getattr(app, "crossed", 0) + tally["remote_bytes"]
-    assert app.crossed > 0
+        crossed += tally["remote_bytes"]
+    assert crossed > 0
 
 
 @pytest.mark.parametrize(
@@ -76,9 +87,7 @@ def check(site, app, stock, jobs):
     [
         pytest.param("java", marks=pytest.mark.quick),
         pytest.param("kryo-encrypted", marks=pytest.mark.quick(NEWEST)),
-        "kryo",
         "java-encrypted",
-        "uncompressed",
     ],
 )
 def test_common_jobs(site, stock, variant):
@@ -86,10 +95,12 @@ def test_common_jobs(site, stock, variant):
         check(site, app, stock, QUICK)
 
 
-@pytest.mark.parametrize("variant", ["java", "kryo"])
-def test_other_jobs_and_the_partition_counts_where_spark_changes_its_ways(site, stock, variant):
-    with site.app(VARIANTS[variant]) as app:
+def test_other_jobs_and_partition_counts(site, stock):
+    with site.app(VARIANTS["kryo-zstd"]) as app:
         check(site, app, stock, OTHERS + EDGES)
+    # Spark SQL has a serializer of its own, whatever the app's is.
+    with site.app(VARIANTS["java-uncompressed"]) as app:
+        check(site, app, stock, [job for job in EDGES if job[0] == "rdd"])
 
 
 def test_the_adaptive_jobs_cover_every_kind_of_read(stock):

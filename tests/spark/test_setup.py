@@ -7,6 +7,8 @@ from tools.spark.app import PLUGIN
 from tools.spark.distribution import NEWEST
 from tools.spark.standalone import standalone
 
+pytestmark = pytest.mark.oldest_and_newest
+
 LOCAL = {"spark.master": "local[2]"}
 
 

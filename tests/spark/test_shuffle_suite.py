@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tools.spark.app import LOOPBACK, PLUGIN
 from tools.cache import maven_artifacts
+from tools.spark.app import LOOPBACK, PLUGIN
 from tools.spark.standalone import ProcessGroup
 
 EXCLUDED = {
@@ -26,7 +26,10 @@ def suite_jars(spark):
         f"org.apache.spark:spark-core_{spark.scala}:{version}:jar:tests",
         f"org.scalactic:scalactic_{spark.scala}:{SCALATEST}",
         f"org.scalatest:scalatest-compatible:{SCALATEST}",
-        *(f"org.scalatest:scalatest-{name}_{spark.scala}:{SCALATEST}" for name in SCALATEST_MODULES),
+        *(
+            f"org.scalatest:scalatest-{name}_{spark.scala}:{SCALATEST}"
+            for name in SCALATEST_MODULES
+        ),
     ]
     return sorted(maven_artifacts("shuffle-suite", coordinates).glob("*.jar"))
 

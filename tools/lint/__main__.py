@@ -42,7 +42,11 @@ def main() -> int:
         "ruff format": ["ruff", "format", "--quiet", "--diff"],
         "ruff check": ["ruff", "check", "--quiet"],
         "mypy": ["mypy", "--no-error-summary", "tools", "tests/bench"],
-        "shellcheck": ["shellcheck", "--external-sources", *files("*.sh", "dev", ".ci/run", "tools/mvn")],
+        "shellcheck": [
+            "shellcheck",
+            "--external-sources",
+            *files("*.sh", "dev", ".ci/run", "tools/mvn"),
+        ],
     }
     passed = {
         name: subprocess.run(words, check=False).returncode == 0 for name, words in commands.items()

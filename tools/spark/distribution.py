@@ -30,7 +30,15 @@ class Spark:
 
     @property
     def home(self) -> Path:
-        pip = [sys.executable, "-m", "pip", "install", "--no-cache-dir", "--no-compile", "--no-deps"]
+        pip = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--no-cache-dir",
+            "--no-compile",
+            "--no-deps",
+        ]
         package = f"pyspark=={self.version}"
         installed = cached(f"pyspark-{self.version}", lambda to: run([*pip, "-t", to, package]))
         return installed / "pyspark"

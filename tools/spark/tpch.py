@@ -3,8 +3,8 @@
 import zipfile
 from pathlib import Path
 
-from tools.cluster import run
 from tools.cache import TOOLCHAIN, cached, maven_artifacts
+from tools.cluster import run
 
 
 def tables(scale: float) -> Path:

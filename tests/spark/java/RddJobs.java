@@ -7,6 +7,7 @@ import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import org.apache.spark.HashPartitioner;
+import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaSparkContext;
 import scala.Tuple2;
@@ -31,7 +32,8 @@ public final class RddJobs {
   }
 
   public static String reduceByKey(JavaSparkContext spark, int partitions) {
-    return digest(words(spark, 2).mapValues(String::hashCode).reduceByKey(Integer::sum, partitions));
+    return digest(
+        words(spark, 2).mapValues(String::hashCode).reduceByKey(Integer::sum, partitions));
   }
 
   /** The digest covers the order too. */
@@ -74,8 +76,28 @@ public final class RddJobs {
 
   /** Most maps have no records. */
   public static String emptyMaps(JavaSparkContext spark, int partitions) {
-    return digest(spark.parallelizePairs(List.of(new Tuple2<>(1, "one")), 6).groupByKey(partitions)
-        .mapValues(values -> values.iterator().next()));
+    return digest(
+        spark
+            .parallelizePairs(List.of(new Tuple2<>(1, "one")), 6)
+            .groupByKey(partitions)
+            .mapValues(values -> values.iterator().next()));
+  }
+
+  /** The first attempt at one map stalls after it has written, until a second attempt wins. */
+  public static long straggle(JavaSparkContext spark) {
+    return noise(spark, 6, 300, 20_000)
+        .filter(
+            pair -> {
+              TaskContext task = TaskContext.get();
+              if (task.partitionId() == 0
+                  && task.attemptNumber() == 0
+                  && task.taskMetrics().shuffleWriteMetrics().bytesWritten() > 0) {
+                Thread.sleep(120_000);
+              }
+              return true;
+            })
+        .partitionBy(new HashPartitioner(3))
+        .count();
   }
 
   /** A shuffle that is read again each time that its {@link #digest} is taken. */
@@ -106,7 +128,9 @@ public final class RddJobs {
         MAPS,
         10_000,
         seed,
-        random -> new Tuple2<>(random.nextLong(20_000), "word".repeat(random.nextInt(9)) + random.nextInt()));
+        random ->
+            new Tuple2<>(
+                random.nextLong(20_000), "word".repeat(random.nextInt(9)) + random.nextInt()));
   }
 
   private static JavaPairRDD<Long, byte[]> noise(
@@ -135,7 +159,9 @@ public final class RddJobs {
             .mapPartitionsWithIndex(
                 (map, none) -> {
                   SplittableRandom random = new SplittableRandom(1000L * seed + map);
-                  return IntStream.range(0, pairsPerMap).mapToObj(i -> maker.make(random)).iterator();
+                  return IntStream.range(0, pairsPerMap)
+                      .mapToObj(i -> maker.make(random))
+                      .iterator();
                 },
                 false));
   }

@@ -19,7 +19,8 @@ public class ShuffledSuite extends ShuffleSuite {
   /** Takes a directory for the report, and then parts of the names of the tests to leave out. */
   public static void main(String[] arguments) {
     List<String> excluded = List.of(arguments).subList(1, arguments.length);
-    List<String> options = new ArrayList<>(List.of("-oWF", "-u", arguments[0], "-s", "ShuffledSuite"));
+    List<String> options =
+        new ArrayList<>(List.of("-oWF", "-u", arguments[0], "-s", "ShuffledSuite"));
     for (Iterator<String> names = new ShuffledSuite().testNames().iterator(); names.hasNext(); ) {
       String name = names.next();
       if (excluded.stream().noneMatch(name::contains)) {

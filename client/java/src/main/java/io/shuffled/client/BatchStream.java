@@ -148,7 +148,8 @@ final class BatchStream implements AutoCloseable {
   }
 
   private void finish() throws IOException {
-    if (position.getMapIndex() != mapCount && start.getPartitionBegin() != start.getPartitionEnd()) {
+    if (position.getMapIndex() != mapCount
+        && start.getPartitionBegin() != start.getPartitionEnd()) {
       throw ShuffledException.ofDaemon(
           ErrorCode.ERROR_CODE_INTERNAL, "the daemon ended the fetch before its last block");
     }

@@ -32,7 +32,8 @@ public final class Fetcher implements AutoCloseable {
   Fetcher(Connector connector, ClientOptions options, FetchRequest.Start start) throws IOException {
     this.start = start;
     this.mapIds =
-        new long[start.getSourcesList().stream().mapToInt(FetchRequest.Source::getMapIdsCount).sum()];
+        new long
+            [start.getSourcesList().stream().mapToInt(FetchRequest.Source::getMapIdsCount).sum()];
     int index = 0;
     for (FetchRequest.Source source : start.getSourcesList()) {
       for (int i = 0; i < source.getMapIdsCount(); i++) {

@@ -103,7 +103,10 @@ public final class Publisher implements AutoCloseable {
     byte[] token = new byte[16];
     TOKENS.nextBytes(token);
     PublishRequest.Commit commit =
-        PublishRequest.Commit.newBuilder().setToken(ByteString.copyFrom(token)).setSize(size).build();
+        PublishRequest.Commit.newBuilder()
+            .setToken(ByteString.copyFrom(token))
+            .setSize(size)
+            .build();
     PublishRequest.Builder last = takeAppend().setCommit(commit);
     try {
       if (call == null) {

@@ -109,7 +109,9 @@ public final class ShuffledClient implements AutoCloseable {
     return ask(ShuffleServiceGrpc.getRemoveMethod(), removal(app, locations).build());
   }
 
-  /** With a zero {@code idleTimeout} the daemon decides how long the app is kept once it is idle. */
+  /**
+   * With a zero {@code idleTimeout} the daemon decides how long the app is kept once it is idle.
+   */
   public Attachment attach(App app, Duration idleTimeout) throws IOException {
     int seconds = (int) Math.min(idleTimeout.getSeconds(), Integer.MAX_VALUE);
     AttachAppRequest request =

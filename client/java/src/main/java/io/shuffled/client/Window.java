@@ -114,12 +114,17 @@ final class Window {
     if (!mapped.isSuccess()) {
       throw ShuffledException.ofDaemon(
           ErrorCode.ERROR_CODE_FAILED_PRECONDITION,
-          "cannot get a window from " + path + ": " + (mapped.isDone() ? mapped.cause() : "timeout"));
+          "cannot get a window from "
+              + path
+              + ": "
+              + (mapped.isDone() ? mapped.cause() : "timeout"));
     }
     return mapped.getNow();
   }
 
-  /** Trades the ticket for a descriptor and maps it, on the event loop, where nothing interrupts. */
+  /**
+   * Trades the ticket for a descriptor and maps it, on the event loop, where nothing interrupts.
+   */
   private static final class Collector extends ChannelInboundHandlerAdapter {
     private final ByteString ticket;
     private final long size;

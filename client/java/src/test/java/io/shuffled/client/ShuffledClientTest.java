@@ -59,7 +59,8 @@ class ShuffledClientTest {
     byte[][] blocks = {noise(1), noise(0), noise(65_536), noise(65_537), noise(9_000_000)};
     try (TestDaemon other = new TestDaemon(work.resolve("b"));
         ShuffledClient peer =
-            ShuffledClient.connect(usesWindow ? other.options() : other.options().withoutWindow())) {
+            ShuffledClient.connect(
+                usesWindow ? other.options() : other.options().withoutWindow())) {
       Output remote = publish(client, 7, blocks);
       Output local = publish(peer, 8, blocks);
       List<byte[]> read = readBlocks(peer.fetch(new Fetch(APP, 0, 0, 5).add(remote).add(local)));
@@ -155,7 +156,8 @@ class ShuffledClientTest {
     ShuffledException failure =
         assertThrows(ShuffledException.class, () -> ShuffledClient.connect(nowhere));
     assertEquals(ErrorCode.ERROR_CODE_UNAVAILABLE, failure.code());
-    assertTrue(failure.getMessage().contains("nowhere: there is no such socket"), failure.toString());
+    assertTrue(
+        failure.getMessage().contains("nowhere: there is no such socket"), failure.toString());
   }
 
   @Test

@@ -103,7 +103,8 @@ interface Codec extends AutoCloseable {
 
     @Override
     public int decompress(byte[] from, int length, byte[] to) throws IOException {
-      try (InputStream in = codec.compressedInputStream(new ByteArrayInputStream(from, 0, length))) {
+      try (InputStream in =
+          codec.compressedInputStream(new ByteArrayInputStream(from, 0, length))) {
         return in.readNBytes(to, 0, to.length);
       }
     }

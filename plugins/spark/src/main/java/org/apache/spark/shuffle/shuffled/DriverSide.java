@@ -202,7 +202,8 @@ final class DriverSide implements DriverPlugin {
     if (backend.isExecutorActive(executorId)) {
       LOG.warn("replacing executor {}, which has no daemon: {}", executorId, problem);
       // The target number stays, its tasks' failures do not count, and it may be busy.
-      timer.execute(() -> backend.killExecutors(Option.apply(executorId).toList(), false, false, true));
+      timer.execute(
+          () -> backend.killExecutors(Option.apply(executorId).toList(), false, false, true));
     }
   }
 }

@@ -147,7 +147,8 @@ final class ExecutorSide implements ExecutorPlugin {
     }
     if (isPollWanted || Instant.now().isAfter(nextPoll)) {
       isPollWanted = false;
-      nextPoll = Instant.now().plus(Chores.renewalInterval(attachment.idleTimeout(), POLL_INTERVAL));
+      nextPoll =
+          Instant.now().plus(Chores.renewalInterval(attachment.idleTimeout(), POLL_INTERVAL));
       for (Chore chore : daemon.report(Report.newBuilder().setPoll(true)).getChoresList()) {
         Chores.perform(chore, impatient, daemon.app());
       }

@@ -41,7 +41,9 @@ final class FetchFailures {
     return raiseFetchFailed(map.source.id, map.id, map.index, failure.getMessage(), failure);
   }
 
-  /** Naming the location would drop all that a healthy daemon holds, so the driver drops the map. */
+  /**
+   * Naming the location would drop all that a healthy daemon holds, so the driver drops the map.
+   */
   IOException raiseDamaged(MapEntry map, String message, Throwable cause) throws IOException {
     daemon.report(
         Report.newBuilder()
@@ -79,7 +81,8 @@ final class FetchFailures {
   private void reportOtherLosses(Source failed) throws IOException {
     Report.Lost.Builder lost = Report.Lost.newBuilder();
     long deadline = System.nanoTime() + ALL_PROBES_TIME.toNanos();
-    for (Source source : plan.sources.subList(plan.sources.indexOf(failed) + 1, plan.sources.size())) {
+    for (Source source :
+        plan.sources.subList(plan.sources.indexOf(failed) + 1, plan.sources.size())) {
       if (System.nanoTime() - deadline < 0 && isLost(source)) {
         lost.addLocationIds(source.id.executorId());
       }
@@ -106,6 +109,12 @@ final class FetchFailures {
       BlockManagerId at, long mapId, int mapIndex, String message, Throwable cause) {
     throw Unchecked.raise(
         new FetchFailedException(
-            at, plan.shuffleId, mapId, mapIndex, plan.partitionBegin, "shuffled: " + message, cause));
+            at,
+            plan.shuffleId,
+            mapId,
+            mapIndex,
+            plan.partitionBegin,
+            "shuffled: " + message,
+            cause));
   }
 }

@@ -59,7 +59,8 @@ final class Frames implements AutoCloseable {
     if (!encryption.encryptionEnabled()) {
       return length;
     }
-    try (InputStream in = encryption.wrapForEncryption(new ByteArrayInputStream(bytes, 0, length))) {
+    try (InputStream in =
+        encryption.wrapForEncryption(new ByteArrayInputStream(bytes, 0, length))) {
       return in.readNBytes(bytes, 0, length);
     }
   }

@@ -14,6 +14,7 @@ import java.time.Duration;
 import java.util.concurrent.atomic.AtomicReference;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.plugin.PluginContext;
+import org.apache.spark.util.Utils;
 
 /** An executor's ties to its daemon and to the driver, for all of its threads. */
 final class LocalDaemon implements AutoCloseable {
@@ -98,7 +99,7 @@ final class LocalDaemon implements AutoCloseable {
         "shuffled: %s on %s has no daemon: %s Start shuffled on that host, or set"
             + " spark.shuffled.socket to its socket. With spark.shuffled.fallback=true, an app"
             + " whose driver finds no daemon uses Spark's own shuffle.",
-        who, plugin.hostname(), failure.getMessage().replaceFirst("([^?.])$", "$1."));
+        who, Utils.localHostName(), failure.getMessage().replaceFirst("([^?.])$", "$1."));
   }
 
   Reply report(Report.Builder report) throws IOException {

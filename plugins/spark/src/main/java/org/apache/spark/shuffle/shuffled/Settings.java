@@ -52,7 +52,8 @@ final class Settings {
     require(
         conf.get("spark.shuffle.manager", "").equals(manager),
         "set spark.shuffle.manager to " + manager);
-    String plugins = conf.get("spark.plugins", "") + "," + conf.get("spark.plugins.defaultList", "");
+    String plugins =
+        conf.get("spark.plugins", "") + "," + conf.get("spark.plugins.defaultList", "");
     require(
         Arrays.stream(plugins.split(",")).map(String::trim).anyMatch(plugin::equals),
         "add " + plugin + " to spark.plugins");

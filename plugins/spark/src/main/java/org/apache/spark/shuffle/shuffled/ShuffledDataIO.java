@@ -5,7 +5,9 @@ import org.apache.spark.shuffle.api.ShuffleDriverComponents;
 import org.apache.spark.shuffle.sort.io.LocalDiskShuffleDataIO;
 import org.apache.spark.shuffle.sort.io.LocalDiskShuffleDriverComponents;
 
-/** Tells Spark that outputs outlive executors, and hears of dropped shuffles. The plugin sets it. */
+/**
+ * Tells Spark that outputs outlive executors, and hears of dropped shuffles. The plugin sets it.
+ */
 public final class ShuffledDataIO extends LocalDiskShuffleDataIO {
   public ShuffledDataIO(SparkConf conf) {
     super(conf);

@@ -11,8 +11,8 @@ import org.apache.spark.shuffle.ShuffleWriter;
 import org.apache.spark.shuffle.sort.SortShuffleManager;
 
 /**
- * The class for {@code spark.shuffle.manager}. It extends the stock manager because Spark SQL copies
- * every row for any other, and so that an app which falls back gets stock shuffle whole.
+ * The class for {@code spark.shuffle.manager}. It extends the stock manager because Spark SQL
+ * copies every row for any other, and so that an app which falls back gets stock shuffle whole.
  */
 public final class ShuffledManager extends SortShuffleManager {
   public ShuffledManager(SparkConf conf) {

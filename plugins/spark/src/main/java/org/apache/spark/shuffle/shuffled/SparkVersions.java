@@ -49,7 +49,8 @@ final class SparkVersions {
         UPDATE =
             MethodHandles.publicLookup()
                 .unreflect(CHECKSUM.getMethod("update", Object.class, Object.class))
-                .asType(MethodType.methodType(void.class, Object.class, Object.class, Object.class));
+                .asType(
+                    MethodType.methodType(void.class, Object.class, Object.class, Object.class));
         NEW_STATUS =
             MapStatus.class.getMethod(
                 "apply", BlockManagerId.class, long[].class, long.class, long.class);
