@@ -33,18 +33,19 @@ def measure_case(
 ) -> list[Row]:
     """The apps take turns, so that a slow minute on the machine costs each of them alike."""
     times: dict[str, list[float]] = {name: [] for name in apps}
-    for number in range(rounds + 1):
+    # A pass of TPC-H is 22 jobs, and so a longer warm-up already.
+    warm_ups = 1 if case == TPCH else 2
+    for number in range(1 - warm_ups, rounds + 1):
         results = []
         for name, app in apps.items():
             seconds, result = timed(app, *job)
             times[name].append(seconds)
             results.append(result)
-            print(
-                f"{case}, round {number or 'to warm up'}, {name}: {seconds:.1f} s", file=sys.stderr
-            )
+            stage = f"round {number}" if number > 0 else "warm-up"
+            print(f"{case}, {stage}, {name}: {seconds:.1f} s", file=sys.stderr)
         if any(result != results[0] for result in results):
             raise CommandError(f"the results of '{case}' differ")
-    medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    medians = {name: statistics.median(seconds[warm_ups:]) for name, seconds in times.items()}
     ours = medians.pop("shuffled")
     return [
         Row(case, name, "s", round(ours, 2), round(theirs, 2), round(theirs / ours, 2))

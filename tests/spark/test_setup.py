@@ -12,8 +12,8 @@ pytestmark = pytest.mark.oldest_and_newest
 LOCAL = {"spark.master": "local[2]"}
 
 
-def refusal(site, settings, **options):
-    with pytest.raises(CommandError) as refused, site.app(settings, executors=0, **options) as app:
+def refusal(site, settings, executors=0):
+    with pytest.raises(CommandError) as refused, site.app(settings, executors=executors) as app:
         app.run("rdd", "groupByKey", 3)
     return str(refused.value)
 
@@ -60,9 +60,8 @@ def test_a_job_fails_with_the_reason_when_no_executor_has_a_daemon(site):
 def test_daemons_that_cannot_reach_each_other_are_refused(spark, site, start, work):
     alone = [start(listen=None), start(listen=None)]
     with standalone(work, spark, [daemon.socket for daemon in alone]) as master:
-        with site.app({"spark.master": master.url}) as app:
-            with pytest.raises(CommandError, match="start every daemon with --listen"):
-                app.run("rdd", "groupByKey", 3)
+        said = refusal(site, {"spark.master": master.url}, executors=2)
+    assert "start every daemon with --listen" in said
 
 
 @pytest.mark.parametrize("driver_has_daemon", [False, True])

@@ -9,7 +9,7 @@ from tools.spark.app import LOOPBACK, PLUGIN
 from tools.spark.standalone import ProcessGroup
 
 EXCLUDED = {
-    "SPARK-3426": "It counts the stock shuffle and spill files to see that the sort spilled.",
+    "SPARK-3426": "It expects the shuffle to leave files in Spark's own directories.",
     "SPARK-4085": "It deletes a stock shuffle file, and expects one to be there.",
     "cannot find its local shuffle file": "It deletes a stock shuffle file too.",
     "SPARK-36206": "It damages a stock shuffle file, and expects Spark's diagnosis of that.",

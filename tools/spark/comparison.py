@@ -39,12 +39,11 @@ def side_by_side(
 
 
 def timed(app: App, job: str, *arguments: object) -> tuple[float, Any]:
-    """The seconds taken, and what must be the same whoever does the shuffle."""
+    """The seconds taken, and the job's result."""
     started = time.perf_counter()
     value = app.run(job, *arguments)
     seconds = time.perf_counter() - started
-    tally = app.run("tally")
     app.run("drop_unused_shuffles")
     # Removing the shuffle is not the next job's work.
     time.sleep(2)
-    return seconds, tally["records_read"] if value is None else value
+    return seconds, value

@@ -13,11 +13,12 @@ def group_by_key(session: Any, maps: int, megabytes: int) -> int:
     return int(session._jvm.GroupBy.run(session._jsc, maps, megabytes * 1000 // maps))
 
 
-def repartition(session: Any, maps: int, partitions: int, megabytes: int) -> None:
+def repartition(session: Any, maps: int, partitions: int, megabytes: int) -> int:
     session.conf.set("spark.sql.adaptive.enabled", "false")
     hashes = [f"xxhash64(id, {column}) as c{column}" for column in range(COLUMNS)]
     rows = session.range(0, megabytes * 1_000_000 // ROW_BYTES, 1, maps).selectExpr(*hashes)
-    rows.repartition(partitions, "c0").write.format("noop").mode("overwrite").save()
+    # Counting below the optimiser keeps the shuffle and its columns, and adds no sink's own work.
+    return int(rows.repartition(partitions, "c0")._jdf.queryExecution().toRdd().count())
 
 
 def load_tables(session: Any, directory: Path) -> None:
