@@ -31,6 +31,13 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
     return directory
 
 
+def conda_package(package: str) -> Path:
+    """An environment of its own, for a package that conflicts with the toolchain's."""
+    script = 'source "$0" && create_environment "$1" <(printf "dependencies:\\n  - %s\\n" "$2")'
+    create = ["bash", "-c", script, ROOT / "tools" / "environment.sh"]
+    return cached(package.replace("=", "-"), lambda prefix: run([*create, prefix, package]))
+
+
 def maven(*words: object) -> None:
     run([ROOT / "tools" / "mvn", "--quiet", "--non-recursive", *words])
 

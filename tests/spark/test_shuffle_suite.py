@@ -4,9 +4,13 @@ import os
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 from tools.cache import maven_artifacts
 from tools.spark.app import LOOPBACK, PLUGIN
 from tools.spark.standalone import ProcessGroup
+
+pytestmark = pytest.mark.oldest_and_newest
 
 EXCLUDED = {
     "SPARK-3426": "It expects the shuffle to leave files in Spark's own directories.",

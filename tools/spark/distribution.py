@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.cache import TOOLCHAIN, cached, digest
+from tools.cache import TOOLCHAIN, cached, conda_package, digest
 from tools.cluster import ROOT, run
 
 # The newest release of each minor version.
 VERSIONS = ("3.5.10", "4.0.5", "4.1.4", "4.2.1", "4.3.0")
 OLDEST, NEWEST = VERSIONS[0], VERSIONS[-1]
-JAVA_HOME = Path(os.environ.get("SHUFFLED_SPARK_JAVA_HOME", TOOLCHAIN / "lib" / "jvm")).resolve()
+JAVA_17 = "openjdk=17.0.18"
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,14 @@ class Spark:
         installed = cached(f"pyspark-{self.version}", lambda to: run([*pip, "-t", to, package]))
         return installed / "pyspark"
 
+    @property
+    def java_home(self) -> Path:
+        if chosen := os.environ.get("SHUFFLED_SPARK_JAVA_HOME"):
+            return Path(chosen).resolve()
+        # The Arrow in Spark 3.5, and so its pandas UDFs, do not run on Java 21.
+        prefix = conda_package(JAVA_17) if self.version.startswith("3.") else TOOLCHAIN
+        return (prefix / "lib" / "jvm").resolve()
+
     def environment(self, directory: Path) -> dict[str, str]:
         """Keeps every Spark process on loopback, and away from the user's own Spark settings."""
         inherited = {
@@ -52,7 +60,7 @@ class Spark:
         }
         python_path = [self.home.parent, *(self.home / "python" / "lib").glob("py4j*.zip"), ROOT]
         return inherited | {
-            "JAVA_HOME": str(JAVA_HOME),
+            "JAVA_HOME": str(self.java_home),
             "PYSPARK_PYTHON": sys.executable,
             "PYTHONPATH": os.pathsep.join(map(str, python_path)),
             "SPARK_CONF_DIR": str(Path(__file__).parent / "conf"),
