@@ -9,6 +9,8 @@
 #include "common/text.h"
 #include "common/unix_socket.h"
 #include "daemon/api/api_server.h"
+#include "daemon/inventory/inventory.h"
+#include "daemon/lease/keeper.h"
 #include "daemon/peer/peer_server.h"
 #include "daemon/transport/ucx_transport.h"
 
@@ -49,12 +51,14 @@ class Daemon {
     auto lock = claim_socket_path(config_.socket);
     SHUFFLED_TRY(lock);
     socket_lock_ = std::move(*lock);
+    SHUFFLED_TRY(open_leases());
     SHUFFLED_TRY(open_store());
     Location self{"", store_->directories().node_id(), store_->directories().generation()};
     if (binding) SHUFFLED_TRY(listen_for_peers(*binding, self));
     peer_client_.emplace(loops_, transport_.get(), peer_table_, peer_timeouts(), self);
     node_.emplace(self, config_.window_size, config_.batch_size, config_.fetch_timeout, loops_,
-                  disk_, budget_, counters_, *store_, *peer_client_, peer_table_, transport_.get());
+                  disk_, budget_, counters_, *store_, *peer_client_, peer_table_, *leases_,
+                  transport_.get());
     auto api = ApiServer::start(*node_, config_.socket, config_.socket_mode);
     SHUFFLED_TRY(api);
     api_ = std::move(*api);
@@ -67,6 +71,22 @@ class Daemon {
 
  private:
   PeerTimeouts peer_timeouts() const { return {config_.peer_timeout, config_.peer_idle_timeout}; }
+
+  Status open_leases() {
+    auto topology = inventory::load_topology(config_.topology_file);
+    if (!topology && !config_.topology_file.empty()) return Failure(topology.error());
+    if (!topology) log::warning("{}, so no NIC will be found", topology.error().message);
+    inventory_.emplace(inventory::Options{config_.resources, config_.permits, config_.nvml_library,
+                                          config_.device_check_interval, config_.device_quarantine},
+                       topology.value_or(inventory::Topology()));
+    // Beside the socket, where its lock covers it and a wiped data directory does not take it.
+    auto leases = lease::Keeper::open(config_.socket.string() + ".leases", current_boot_id(),
+                                      inventory_->scan());
+    if (!leases) return fail_in("the lease table", leases.error());
+    leases_ = std::move(*leases);
+    inventory_->watch(std::bind_front(&lease::Keeper::set_devices, leases_.get()));
+    return {};
+  }
 
   Status open_store() {
     using std::chrono::seconds;
@@ -110,6 +130,8 @@ class Daemon {
   Loops loops_;
   DiskThreads disk_;
 
+  std::unique_ptr<lease::Keeper> leases_;
+  std::optional<inventory::Inventory> inventory_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<BufferPool> buffers_;
   std::unique_ptr<PeerServer> peer_server_;

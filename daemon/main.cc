@@ -37,7 +37,7 @@ void add_flags(CLI::App& app, Arguments& arguments) {
             {flag, section + text.substr(0, equals), {text.substr(equals + 1)}});
       }
     };
-    app.add_option_function<std::vector<std::string>>(flag, note, help)
+    return app.add_option_function<std::vector<std::string>>(flag, note, help)
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
   };
@@ -60,6 +60,10 @@ void add_flags(CLI::App& app, Arguments& arguments) {
   app.add_flag_callback(
       "--busy-poll", [&] { arguments.overrides.push_back({"--busy-poll", "busy_poll", {"true"}}); },
       "Never let the workers sleep; each takes a core");
+  assignments("--resource", "resources.", "Devices to lease, such as gpu=0,1")
+      ->type_name("NAME=ID,ID,...");
+  assignments("--permits", "permits.", "Permits to lease, such as gpu-python=2")
+      ->type_name("NAME=COUNT");
   assignments("--ucx", "ucx.", "A UCX setting, such as IB_TRAFFIC_CLASS=106");
   assignments("--set", "", "Any other setting, such as peers.timeout=30s");
   app.add_flag("--check-config", arguments.check_only, "Print the settings in effect, and exit");
@@ -86,10 +90,13 @@ int run(const Arguments& arguments) {
     config->advertise = advertised_address(*config, *resolved, listen->port);
     config->ucx = ucx_settings_in_effect(*resolved, config->ucx);
   }
+  auto declared = declared_resources(*config);
+  if (!declared) return report(declared.error(), kWrongUsage);
   if (arguments.check_only) {
     std::cout << describe_config(*config) << '\n';
     return 0;
   }
+  config->resources = std::move(*declared);
   const Status outcome = run_daemon(*config, binding);
   return outcome ? 0 : report(outcome.error(), kFailure);
 }

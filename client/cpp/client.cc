@@ -5,32 +5,12 @@
 #include <map>
 
 #include "client/cpp/streams.h"
+#include "client/cpp/unary.h"
 #include "proto/convert.h"
 #include "shuffled/v1/node.pb.h"
 
 namespace shuffled::client {
 namespace {
-
-// Sends one request and reads one response. The call is left open.
-Result<std::unique_ptr<Call>> exchange(Connector& connector, const std::string& method,
-                                       const Message& request, Message& response, bool is_unary) {
-  return with_retries(connector.options(), [&]() -> Result<std::unique_ptr<Call>> {
-    const auto channel = connector.channel();
-    SHUFFLED_TRY(channel);
-    std::unique_ptr<Call> call = (*channel)->start(method);
-    SHUFFLED_TRY(call->write(request));
-    SHUFFLED_TRY(call->read(response));
-    if (is_unary) SHUFFLED_TRY(call->finish());
-    return call;
-  });
-}
-
-template <typename Response>
-Result<Response> unary(Connector& connector, const std::string& method, const Message& request) {
-  Response response;
-  SHUFFLED_TRY(exchange(connector, method, request, response, true));
-  return response;
-}
 
 template <typename Request>
 void add_locations(Request& request, std::span<const Location> locations) {

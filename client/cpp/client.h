@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/lease.h"
 #include "common/error.h"
 #include "common/types.h"
 #include "common/unix_socket.h"
@@ -21,6 +22,7 @@
 namespace shuffled::v1 {
 class GetStatusResponse;
 class ListAppsResponse;
+class ListLeasesResponse;
 class ListPeersResponse;
 }  // namespace shuffled::v1
 
@@ -138,7 +140,14 @@ class Client {
   // Restarts the app's idle clock here and at `locations`. Returns those that did not answer.
   Result<std::vector<Error>> renew(const App& app, std::span<const Location> locations) const;
 
-  // Include shuffled/v1/node.pb.h or shuffle.pb.h to use these.
+  // Grants all that is wanted, or nothing. A wait goes on across restarts of the daemon.
+  Result<Lease> acquire(const LeaseRequest& request) const;
+  // For a lease that is known by its id. False if it had ended already.
+  Result<bool> release_lease(const std::string& id) const;
+  Status renew_lease(const std::string& id) const;
+
+  // Include shuffled/v1/lease.pb.h, node.pb.h or shuffle.pb.h to use these.
+  Result<v1::ListLeasesResponse> leases() const;
   Result<v1::GetStatusResponse> status() const;
   Result<v1::ListPeersResponse> peers() const;
   Result<v1::ListAppsResponse> apps(const std::string& secret = {}) const;

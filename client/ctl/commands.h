@@ -14,6 +14,7 @@ namespace shuffled::ctl {
 struct Settings {
   client::Options client{.retry_for = std::chrono::seconds(2)};
   bool socket_was_given = false;
+  bool retry_was_given = false;
   bool json = false;
   // The secret of the apps that the command names, or empty.
   std::string secret;
@@ -49,6 +50,17 @@ struct Remove {
   std::vector<std::string> also_at;
 };
 Status run_remove(const Settings& settings, const Remove& remove);
+
+struct Acquire {
+  client::LeaseRequest request{.timeout = client::LeaseRequest::kForever};
+  bool for_spark = false;
+};
+Status run_lease_list(const Settings& settings);
+Status run_lease_acquire(const Settings& settings, Acquire options);
+Status run_lease_release(const Settings& settings, const std::string& id);
+Status run_lease_renew(const Settings& settings, const std::string& id);
+// Returns only if there is no lease.
+Status run_command(const Settings& settings, Acquire options, std::vector<std::string> command);
 
 struct Bench {
   std::uint64_t block_size = 64 * kKiB;

@@ -2,6 +2,7 @@
 
 #include <google/protobuf/message.h>
 
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "proto/convert.h"
@@ -38,12 +39,23 @@ Json value_of(const Message& message, const FieldDescriptor* field, int index) {
   }
 }
 
+Json map_of(const Message& message, const FieldDescriptor* field) {
+  std::map<std::string, Json> sorted;
+  for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i) {
+    const Json entry = value_of(message, field, i);
+    sorted[entry["key"]] = entry["value"];
+  }
+  return sorted;
+}
+
 Json to_json(const Message& message) {
   Json json = Json::object();
   for (int number = 0; number < message.GetDescriptor()->field_count(); ++number) {
     const FieldDescriptor* field = message.GetDescriptor()->field(number);
     Json& value = json[field->name()];
-    if (field->is_repeated()) {
+    if (field->is_map()) {
+      value = map_of(message, field);
+    } else if (field->is_repeated()) {
       value = Json::array();
       for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i) {
         value.push_back(value_of(message, field, i));

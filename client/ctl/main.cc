@@ -4,11 +4,11 @@
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <iostream>
-#include <limits>
 
 #include "client/ctl/commands.h"
 #include "client/ctl/json_output.h"
 #include "client/ctl/number_list.h"
+#include "client/ctl/options.h"
 #include "common/posix.h"
 #include "common/text.h"
 
@@ -17,32 +17,6 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
-
-// An option that one of our own parsers reads, so that its error names the option.
-template <typename Value, typename Parse>
-CLI::Option* add_parsed(CLI::App& command, const std::string& name, Value& value, Parse parse,
-                        const std::string& type, const std::string& help) {
-  const auto store = [&value, parse, name](const std::string& text) {
-    auto parsed = parse(text);
-    if (!parsed) throw CLI::ValidationError(name, printable(parsed.error().message));
-    value = std::move(*parsed);
-  };
-  return command.add_option_function<std::string>(name, store, help)->type_name(type);
-}
-
-template <typename Integer>
-auto number(std::uint64_t least = 0, std::uint64_t most = std::numeric_limits<Integer>::max()) {
-  return [=](std::string_view text) {
-    return parse_number(text, least, most).transform([](std::uint64_t n) {
-      return static_cast<Integer>(n);
-    });
-  };
-}
-
-Result<std::string> parse_text(const std::string& text) {
-  if (!is_utf8(text)) return fail(Code::kInvalidArgument, "'{}' is not valid UTF-8", text);
-  return text;
-}
 
 Result<std::uint64_t> parse_block_size(std::string_view text) {
   auto size = parse_size(text);
@@ -62,7 +36,7 @@ Result<std::string> read_secret(const std::string& path) {
 
 class CommandLine {
  public:
-  CommandLine() {
+  explicit CommandLine(std::span<char*> words) : words_(words) {
     if (const char* secret = std::getenv("SHUFFLED_SECRET")) settings_.secret = secret;
     app_.require_subcommand(0, 1)->fallthrough();
     app_.set_version_flag("--version", std::format("shuffle-ctl {}", kVersion));
@@ -80,7 +54,8 @@ class CommandLine {
         "--no-window", [this] { settings_.client.use_window = false; },
         "Move bytes through gRPC, not shared memory");
     add_parsed(app_, "--retry", settings_.client.retry_for, parse_duration, "SECONDS",
-               "How long to wait for a daemon that restarts (2)");
+               "How long to wait for a daemon that restarts (2, or 60 for a lease)")
+        ->each([this](const std::string& /*given*/) { settings_.retry_was_given = true; });
 
     add_parsed(add_command("wait", "Wait until the daemon is ready",
                            [this] { return run_wait(settings_, wait_timeout_); }),
@@ -94,12 +69,13 @@ class CommandLine {
     add_put();
     add_get();
     add_remove();
+    add_lease_commands(app_, settings_, words_, chosen_);
     add_bench();
   }
 
-  int run(int count, char** words) {
+  int run() {
     try {
-      app_.parse(count, words);
+      app_.parse(static_cast<int>(words_.size()), words_.data());
       // Checked last, so that a misspelt command is reported by its name.
       if (!chosen_) throw CLI::RequiredError::Subcommand(1);
     } catch (const CLI::ParseError& error) {
@@ -118,8 +94,7 @@ class CommandLine {
   }
 
  private:
-  CLI::App& add_command(const std::string& name, const std::string& help,
-                        std::function<Status()> action) {
+  CLI::App& add_command(const std::string& name, const std::string& help, Action action) {
     return *app_.add_subcommand(name, help)->callback([this, action = std::move(action)] {
       chosen_ = action;
     });
@@ -202,8 +177,9 @@ class CommandLine {
         ->excludes(keep);
   }
 
+  std::span<char*> words_;
   CLI::App app_{"Talks to this node's shuffle daemon.", "shuffle-ctl"};
-  std::function<Status()> chosen_;
+  Action chosen_;
   Settings settings_;
   std::chrono::milliseconds wait_timeout_ = std::chrono::seconds(30);
   Put put_;
@@ -218,5 +194,5 @@ class CommandLine {
 int main(int count, char** words) {
   // Whatever gRPC would note on standard error also comes back as an Error.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kError);
-  return shuffled::ctl::CommandLine().run(count, words);
+  return shuffled::ctl::CommandLine(std::span(words, count)).run();
 }

@@ -1,5 +1,3 @@
-#include <pwd.h>
-
 #include <iostream>
 #include <thread>
 
@@ -23,13 +21,6 @@ Status show(const Settings& settings, const Result<Response>& response,
   SHUFFLED_TRY(response);
   std::cout << (settings.json ? json_text(*response) : for_people(*response));
   return {};
-}
-
-std::string format_age(std::uint64_t total) {
-  if (total < 60) return std::format("{}s", total);
-  if (total < 3600) return std::format("{}min {}s", total / 60, total % 60);
-  if (total < 86400) return std::format("{}h {}min", total / 3600, total / 60 % 60);
-  return std::format("{}d {}h", total / 86400, total / 3600 % 24);
 }
 
 std::string describe_status(const v1::GetStatusResponse& status) {
@@ -70,9 +61,7 @@ std::string describe_status(const v1::GetStatusResponse& status) {
 }
 
 std::string owner_of(const v1::AppInfo& app) {
-  if (!app.has_owner_uid()) return "(secret)";
-  const passwd* user = ::getpwuid(app.owner_uid());
-  return user != nullptr ? user->pw_name : std::to_string(app.owner_uid());
+  return app.has_owner_uid() ? user_name(app.owner_uid()) : "(secret)";
 }
 
 std::string expiry_of(const v1::AppInfo& app) {

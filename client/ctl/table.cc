@@ -1,5 +1,7 @@
 #include "client/ctl/table.h"
 
+#include <pwd.h>
+
 #include <algorithm>
 #include <format>
 
@@ -28,6 +30,18 @@ std::string format_table(std::vector<Row> rows) {
     text += row.back() + "\n";
   }
   return text;
+}
+
+std::string format_age(std::uint64_t total) {
+  if (total < 60) return std::format("{}s", total);
+  if (total < 3600) return std::format("{}min {}s", total / 60, total % 60);
+  if (total < 86400) return std::format("{}h {}min", total / 3600, total / 60 % 60);
+  return std::format("{}d {}h", total / 86400, total / 3600 % 24);
+}
+
+std::string user_name(std::uint32_t uid) {
+  const passwd* user = ::getpwuid(uid);
+  return user != nullptr ? user->pw_name : std::to_string(uid);
 }
 
 }  // namespace shuffled::ctl

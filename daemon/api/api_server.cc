@@ -14,9 +14,11 @@
 #include "common/unix_socket.h"
 #include "daemon/api/calls.h"
 #include "daemon/api/grpc_endpoint.h"
+#include "daemon/api/lease_calls.h"
 #include "daemon/api/reactors.h"
 #include "daemon/base/log.h"
 #include "proto/convert.h"
+#include "shuffled/v1/lease.grpc.pb.h"
 #include "shuffled/v1/node.grpc.pb.h"
 #include "shuffled/v1/shuffle.grpc.pb.h"
 
@@ -36,16 +38,16 @@ template <typename Base, template <typename> class First, template <typename> cl
 struct Stacked<Base, First, Rest...> : Stacked<First<Base>, Rest...> {};
 
 template <typename Request, typename Response>
-ServerUnaryReactor* unary(Node& node,
+ServerUnaryReactor* unary(Node& node, Loop& loop,
                           Task<Status> (*handler)(calls::Context, const Request&, Response&),
                           CallbackServerContext* context, const ByteBuffer* in, ByteBuffer* out) {
   auto request = std::make_unique<Request>();
   auto response = std::make_unique<Response>();
-  auto handle = [&node, handler, &request = *request, &response = *response](Loop& loop,
-                                                                             const Caller& caller) {
-    return handler({node, loop, caller}, request, response);
+  auto handle = [&node, &loop, handler, &request = *request, &response = *response](
+                    const Caller& caller, Cancellation& cancellation) {
+    return handler({node, loop, caller, cancellation}, request, response);
   };
-  return serve_unary(*context, node.loops.next(), *in, *out,
+  return serve_unary(*context, loop, *in, *out,
                      {node.budget, std::move(request), std::move(response), handle});
 }
 
@@ -98,15 +100,15 @@ class ShuffleService
   }
   ServerUnaryReactor* Remove(CallbackServerContext* context, const ByteBuffer* in,
                              ByteBuffer* out) override {
-    return unary(node_, calls::remove, context, in, out);
+    return unary(node_, node_.loops.next(), calls::remove, context, in, out);
   }
   ServerUnaryReactor* RenewApp(CallbackServerContext* context, const ByteBuffer* in,
                                ByteBuffer* out) override {
-    return unary(node_, calls::renew_app, context, in, out);
+    return unary(node_, node_.loops.next(), calls::renew_app, context, in, out);
   }
   ServerUnaryReactor* ListApps(CallbackServerContext* context, const ByteBuffer* in,
                                ByteBuffer* out) override {
-    return unary(node_, calls::list_apps, context, in, out);
+    return unary(node_, node_.loops.next(), calls::list_apps, context, in, out);
   }
 
  private:
@@ -121,11 +123,41 @@ class NodeService
 
   ServerUnaryReactor* GetStatus(CallbackServerContext* context, const ByteBuffer* in,
                                 ByteBuffer* out) override {
-    return unary(node_, calls::get_status, context, in, out);
+    return unary(node_, node_.loops.next(), calls::get_status, context, in, out);
   }
   ServerUnaryReactor* ListPeers(CallbackServerContext* context, const ByteBuffer* in,
                                 ByteBuffer* out) override {
-    return unary(node_, calls::list_peers, context, in, out);
+    return unary(node_, node_.loops.next(), calls::list_peers, context, in, out);
+  }
+
+ private:
+  Node& node_;
+};
+
+using Leases = v1::LeaseService;
+
+class LeaseService : public Stacked<Leases::Service, Leases::WithRawCallbackMethod_Acquire,
+                                    Leases::WithRawCallbackMethod_Release,
+                                    Leases::WithRawCallbackMethod_RenewLease,
+                                    Leases::WithRawCallbackMethod_ListLeases>::Type {
+ public:
+  explicit LeaseService(Node& node) : node_(node) {}
+
+  ServerUnaryReactor* Acquire(CallbackServerContext* context, const ByteBuffer* in,
+                              ByteBuffer* out) override {
+    return unary(node_, calls::lease_loop(node_), calls::acquire, context, in, out);
+  }
+  ServerUnaryReactor* Release(CallbackServerContext* context, const ByteBuffer* in,
+                              ByteBuffer* out) override {
+    return unary(node_, calls::lease_loop(node_), calls::release, context, in, out);
+  }
+  ServerUnaryReactor* RenewLease(CallbackServerContext* context, const ByteBuffer* in,
+                                 ByteBuffer* out) override {
+    return unary(node_, calls::lease_loop(node_), calls::renew_lease, context, in, out);
+  }
+  ServerUnaryReactor* ListLeases(CallbackServerContext* context, const ByteBuffer* in,
+                                 ByteBuffer* out) override {
+    return unary(node_, calls::lease_loop(node_), calls::list_leases, context, in, out);
   }
 
  private:
@@ -134,7 +166,7 @@ class NodeService
 
 class GrpcServer : public ApiServer {
  public:
-  explicit GrpcServer(Node& node) : node_(node), shuffles_(node), nodes_(node) {}
+  explicit GrpcServer(Node& node) : node_(node), shuffles_(node), nodes_(node), leases_(node) {}
   GrpcServer(const GrpcServer&) = delete;
   GrpcServer& operator=(const GrpcServer&) = delete;
 
@@ -175,7 +207,7 @@ class GrpcServer : public ApiServer {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), connections_);
-    builder.RegisterService(&shuffles_).RegisterService(&nodes_);
+    builder.RegisterService(&shuffles_).RegisterService(&nodes_).RegisterService(&leases_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     // With probing, gRPC would widen its flow control, and buffer megabytes a call off the budget.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
@@ -192,6 +224,7 @@ class GrpcServer : public ApiServer {
   Loop sockets_loop_{"sockets"};
   ShuffleService shuffles_;
   NodeService nodes_;
+  LeaseService leases_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::PassiveListener> connections_;
   std::unique_ptr<ClientListener> windows_socket_;

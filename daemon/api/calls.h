@@ -5,6 +5,7 @@
 
 #include "daemon/api/node.h"
 #include "daemon/api/stream.h"
+#include "daemon/loop/cancellation.h"
 #include "shuffled/v1/node.pb.h"
 #include "shuffled/v1/shuffle.pb.h"
 
@@ -22,6 +23,7 @@ struct Context {
   Node& node;
   Loop& loop;
   Caller caller;
+  Cancellation& cancellation;
 };
 
 Task<Status> remove(Context context, const v1::RemoveRequest& request,

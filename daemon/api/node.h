@@ -13,6 +13,10 @@
 
 namespace shuffled {
 
+namespace lease {
+class Keeper;
+}  // namespace lease
+
 struct Node {
   Location location;
   std::size_t window_size;
@@ -26,6 +30,7 @@ struct Node {
   Store& store;
   PeerClient& peers;
   PeerTable& peer_table;
+  lease::Keeper& leases;
   // Null when the daemon serves its own node only.
   Transport* transport;
 

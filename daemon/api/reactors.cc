@@ -145,8 +145,9 @@ class TaskStream : public Stream, public StreamReactor {
   bool is_finished_ = false;
 };
 
-Task<Status> answer(Loop& loop, const Caller& caller, const grpc::ByteBuffer& request,
-                    grpc::ByteBuffer& response, const UnaryCall& call) {
+Task<Status> answer(const Caller& caller, Cancellation& cancellation,
+                    const grpc::ByteBuffer& request, grpc::ByteBuffer& response,
+                    const UnaryCall& call) {
   // Small requests are free, so that status and removal still work when the budget is full. A list
   // of empty messages takes this many times its size once it is parsed.
   constexpr std::size_t kFreeBytes = 64 * kKiB;
@@ -157,7 +158,7 @@ Task<Status> answer(Loop& loop, const Caller& caller, const grpc::ByteBuffer& re
           : call.budget.reserve(kGrowth * request.Length(), "a request of this size");
   SHUFFLED_CO_TRY(memory);
   SHUFFLED_CO_TRY(parse(request, *call.request));
-  const Status handled = co_await call.handle(loop, caller);
+  const Status handled = co_await call.handle(caller, cancellation);
   SHUFFLED_CO_TRY(handled);
   auto bytes = serialize(*call.response);
   SHUFFLED_CO_TRY(bytes);
@@ -165,13 +166,32 @@ Task<Status> answer(Loop& loop, const Caller& caller, const grpc::ByteBuffer& re
   co_return Status();
 }
 
-Task<> run_unary(grpc::CallbackServerContext& context, grpc::ServerUnaryReactor& reactor,
-                 Loop& loop, const grpc::ByteBuffer& request, grpc::ByteBuffer& response,
-                 UnaryCall call) {
-  const Caller caller = caller_named_by(context.peer());
-  const Status status = co_await answer(loop, caller, request, response, call);
-  reactor.Finish(conclude(context, caller, status));
-}
+class UnaryTask : public grpc::ServerUnaryReactor {
+ public:
+  explicit UnaryTask(Loop& loop) : loop_(loop) {}
+
+  Task<> run(grpc::CallbackServerContext& context, const grpc::ByteBuffer& request,
+             grpc::ByteBuffer& response, UnaryCall call) {
+    const Caller caller = caller_named_by(context.peer());
+    const Status status = co_await answer(caller, cancellation_, request, response, call);
+    Finish(conclude(context, caller, status));
+  }
+
+ private:
+  // gRPC calls these on its own threads, and OnDone last. The loop keeps that order.
+  void OnCancel() override {
+    loop_.post([this] { cancellation_.cancel(); });
+  }
+
+  void OnDone() override {
+    Loop& loop = loop_;
+    const Loop::Hold hold = loop.hold();
+    loop.post([last = std::unique_ptr<UnaryTask>(this)] {});
+  }
+
+  Loop& loop_;
+  Cancellation cancellation_;
+};
 
 }  // namespace
 
@@ -183,9 +203,9 @@ StreamReactor* serve_stream(grpc::CallbackServerContext& context, Loop& loop,
 grpc::ServerUnaryReactor* serve_unary(grpc::CallbackServerContext& context, Loop& loop,
                                       const grpc::ByteBuffer& request, grpc::ByteBuffer& response,
                                       UnaryCall call) {
-  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-  loop.spawn(run_unary(context, *reactor, loop, request, response, std::move(call)));
-  return reactor;
+  auto task = std::make_unique<UnaryTask>(loop);
+  loop.spawn(task->run(context, request, response, std::move(call)));
+  return task.release();
 }
 
 }  // namespace shuffled

@@ -10,6 +10,7 @@
 
 #include "daemon/api/stream.h"
 #include "daemon/base/memory_budget.h"
+#include "daemon/loop/cancellation.h"
 
 namespace shuffled {
 
@@ -25,7 +26,7 @@ struct UnaryCall {
   MemoryBudget& budget;
   std::unique_ptr<Message> request;
   std::unique_ptr<Message> response;
-  std::function<Task<Status>(Loop&, const Caller&)> handle;
+  std::function<Task<Status>(const Caller&, Cancellation&)> handle;
 };
 
 grpc::ServerUnaryReactor* serve_unary(grpc::CallbackServerContext& context, Loop& loop,

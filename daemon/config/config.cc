@@ -4,19 +4,19 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <numeric>
 
 #include "common/unix_socket.h"
 #include "daemon/config/settings.h"
+#include "daemon/inventory/declared.h"
 #include "daemon/transport/ucx_settings.h"
 
 namespace shuffled {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kUcxSection = "ucx.";
 
 fs::path default_data_dir() {
   if (::geteuid() == 0) return "/var/lib/shuffled";
@@ -29,12 +29,14 @@ Config default_config() {
   const std::size_t cores =
       ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   const auto ram = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  const char* hwloc_file = std::getenv("HWLOC_XMLFILE");
   return {
       .socket = default_daemon_socket(),
       .data_dirs = {default_data_dir()},
       .memory = std::clamp(std::bit_floor(ram / 16), 128 * kMiB, 4 * kGiB),
       .workers = std::clamp<std::size_t>(cores / 8, 2, 8),
       .disk_threads = std::clamp<std::size_t>(cores / 2, 4, 32),
+      .topology_file = hwloc_file != nullptr ? hwloc_file : "",
   };
 }
 
@@ -60,21 +62,35 @@ Failure unknown_setting(const std::string& name) {
               nearest.name);
 }
 
-bool is_section(const std::string& name) {
-  return name + "." == kUcxSection ||
-         std::ranges::any_of(all_settings(), [&](const Setting& setting) {
-           return setting.name.starts_with(name + ".");
-         });
-}
-
-Status set_ucx(std::string name, const Json& value, Config& config) {
-  if (name.starts_with("UCX_")) name.erase(0, 4);
+Status set_ucx(const std::string& key, const Json& value, Config& config) {
+  const std::string name = key.substr(key.starts_with("UCX_") ? 4 : 0);
   const auto text =
       value.is_boolean() ? Result<std::string>(value.get<bool>() ? "y" : "n") : scalar_text(value);
   SHUFFLED_TRY(text);
   SHUFFLED_TRY(check_ucx_setting(name, *text));
   config.ucx[name] = *text;
   return {};
+}
+
+// A section whose keys are not known beforehand.
+struct OpenSection {
+  std::string_view prefix;
+  Status (*set)(const std::string& key, const Json& value, Config& config);
+};
+
+const OpenSection* open_section_of(std::string_view name) {
+  static constexpr auto kSections = std::to_array<OpenSection>(
+      {{"ucx.", set_ucx}, {"resources.", set_resource}, {"permits.", set_permits}});
+  const auto* found = std::ranges::find_if(
+      kSections, [&](const OpenSection& section) { return name.starts_with(section.prefix); });
+  return found == kSections.end() ? nullptr : found;
+}
+
+bool is_section(const std::string& name) {
+  return (!name.contains('.') && open_section_of(name + ".") != nullptr) ||
+         std::ranges::any_of(all_settings(), [&](const Setting& setting) {
+           return setting.name.starts_with(name + ".");
+         });
 }
 
 Status set(const std::string& name, const Json& value, const fs::path& base, Config& config) {
@@ -88,8 +104,8 @@ Status set(const std::string& name, const Json& value, const fs::path& base, Con
     return {};
   }
   Status outcome;
-  if (name.starts_with(kUcxSection)) {
-    outcome = set_ucx(name.substr(kUcxSection.size()), value, config);
+  if (const OpenSection* section = open_section_of(name)) {
+    outcome = section->set(name.substr(section->prefix.size()), value, config);
   } else {
     const auto setting = std::ranges::find(all_settings(), name, &Setting::name);
     if (setting == all_settings().end()) return unknown_setting(name);
@@ -135,6 +151,24 @@ Result<Config> load_config(const std::optional<fs::path>& file,
   return config;
 }
 
+Result<inventory::Declared> declared_resources(const Config& config) {
+  inventory::Declared declared = config.resources;
+  if (!config.resources_file.empty()) {
+    const Status added = inventory::add_resources_file(config.resources_file, declared);
+    if (!added) return fail_in("'devices.resources_file'", added.error());
+  }
+  for (const fs::path& script : config.discovery_scripts) {
+    const Status added = inventory::add_discovery_script(script, declared);
+    if (!added) return fail_in("'devices.discovery_scripts'", added.error());
+  }
+  for (const auto& [name, count] : config.permits) {
+    if (declared.contains(name)) {
+      return fail(Code::kInvalidArgument, "'{}' is the name of both permits and a resource", name);
+    }
+  }
+  return declared;
+}
+
 std::string describe_config(const Config& config) {
   Json json;
   for (const Setting& setting : all_settings()) {
@@ -143,6 +177,8 @@ std::string describe_config(const Config& config) {
     json[Json::json_pointer(pointer)] = setting.show(config);
   }
   json["ucx"] = config.ucx;
+  json["resources"] = config.resources;
+  json["permits"] = config.permits;
   return json.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -38,6 +38,16 @@ struct Config {
   std::chrono::milliseconds peer_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds peer_idle_timeout = std::chrono::minutes(5);
   std::map<std::string, std::string> ucx;
+
+  std::map<std::string, std::vector<std::string>> resources;
+  std::map<std::string, std::size_t> permits;
+  // Each of these is empty for none.
+  std::filesystem::path resources_file;
+  std::vector<std::filesystem::path> discovery_scripts;
+  std::filesystem::path topology_file;
+  std::string nvml_library = "libnvidia-ml.so.1";
+  std::chrono::milliseconds device_check_interval = std::chrono::seconds(5);
+  std::chrono::milliseconds device_quarantine = std::chrono::minutes(5);
 };
 
 // A setting from the command line. Only a list takes more than one value.
@@ -50,6 +60,9 @@ struct Override {
 // The defaults for this user and machine, then the file if there is one, then the overrides.
 Result<Config> load_config(const std::optional<std::filesystem::path>& file,
                            const std::vector<Override>& overrides);
+
+// `resources`, together with those of the resources file and the discovery scripts, which it runs.
+Result<std::map<std::string, std::vector<std::string>>> declared_resources(const Config& config);
 
 // JSON that load_config() reads back to the same values.
 std::string describe_config(const Config& config);

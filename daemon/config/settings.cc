@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <ranges>
 
 #include "common/text.h"
 #include "common/unix_socket.h"
+#include "daemon/inventory/declared.h"
+#include "daemon/lease/amount.h"
 #include "daemon/store/batch.h"
 
 namespace shuffled {
@@ -141,6 +144,31 @@ Status read_data_dirs(const Json& value, const fs::path& base, Config& config) {
   return {};
 }
 
+// So that a flag can undo the file's value.
+bool is_none(const Json& value) { return value.is_string() && value.get<std::string>().empty(); }
+
+Setting optional_path(std::string_view name, fs::path Config::* field) {
+  return {
+      name,
+      [=](const Json& value, const fs::path& base, Config& config) {
+        return (is_none(value) ? fs::path() : path_in(value, base)).transform([&](fs::path path) {
+          config.*field = std::move(path);
+        });
+      },
+      [=](const Config& config) { return Json(config.*field); }};
+}
+
+Status read_scripts(const Json& value, const fs::path& base, Config& config) {
+  config.discovery_scripts.clear();
+  if (is_none(value)) return {};
+  for (const Json& entry : value.is_array() ? value : Json::array({value})) {
+    const auto path = path_in(entry, base);
+    SHUFFLED_TRY(path);
+    config.discovery_scripts.push_back(*path);
+  }
+  return {};
+}
+
 }  // namespace
 
 std::span<const Setting> all_settings() {
@@ -165,8 +193,44 @@ std::span<const Setting> all_settings() {
       duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),
       duration("peers.timeout", &Config::peer_timeout, 100ms, 1h),
       duration("peers.idle_timeout", &Config::peer_idle_timeout, 100ms, kYear),
+      optional_path("devices.resources_file", &Config::resources_file),
+      {"devices.discovery_scripts", read_scripts,
+       [](const Config& config) { return Json(config.discovery_scripts); }},
+      optional_path("devices.topology_file", &Config::topology_file),
+      scalar(
+          "devices.nvml_library", &Config::nvml_library,
+          [](const std::string& text) { return Result<std::string>(text); }, std::identity()),
+      duration("devices.check_interval", &Config::device_check_interval, 10ms, 1h),
+      duration("devices.quarantine", &Config::device_quarantine, 0ms, kYear),
   });
   return settings;
+}
+
+Status set_resource(const std::string& name, const Json& value, Config& config) {
+  SHUFFLED_TRY(inventory::check_resource_name(name));
+  std::vector<std::string> ids;
+  for (const Json& entry : value.is_array() ? value : Json::array({value})) {
+    const auto list = scalar_text(entry);
+    SHUFFLED_TRY(list);
+    for (const auto id : std::views::split(*list, ',')) ids.emplace_back(id.begin(), id.end());
+  }
+  SHUFFLED_TRY(inventory::check_device_ids(ids));
+  config.resources[name] = std::move(ids);
+  return {};
+}
+
+Status set_permits(const std::string& name, const Json& value, Config& config) {
+  SHUFFLED_TRY(inventory::check_resource_name(name));
+  if (name == "gpu" || name == "nic") {
+    return fail(Code::kInvalidArgument, "that name is for devices; list them under 'resources'");
+  }
+  const auto count = scalar_text(value).and_then(std::bind_back(parse_integer, 10));
+  SHUFFLED_TRY(count);
+  if (*count > lease::kMostPermits) {
+    return fail(Code::kInvalidArgument, "it must be from 0 to {}", lease::kMostPermits);
+  }
+  config.permits[name] = *count;
+  return {};
 }
 
 Result<std::string> scalar_text(const Json& value) {

@@ -21,6 +21,10 @@ struct Setting {
 
 std::span<const Setting> all_settings();
 
+// For the sections whose keys are the operator's own names.
+Status set_resource(const std::string& name, const Json& value, Config& config);
+Status set_permits(const std::string& name, const Json& value, Config& config);
+
 // A string as it is, and a number or a boolean as it was written.
 Result<std::string> scalar_text(const Json& value);
 

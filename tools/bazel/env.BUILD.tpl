@@ -80,6 +80,11 @@ genrule(
 
 cc_library(name = "cli11", srcs = ["cli11.cc"], copts = ["-O0"], defines = ["CLI11_COMPILE"], linkstatic = True)
 
+cc_library(name = "hwloc", linkopts = ["-lhwloc"])
+
+# The library itself comes with NVIDIA's driver, and is loaded at run time.
+cc_library(name = "nvml_header", hdrs = ["nvml/nvml.h"], includes = ["nvml"], linkopts = ["-ldl"])
+
 cc_library(name = "crc32c", linkopts = ["-lcrc32c"])
 
 cc_library(name = "crypto", linkopts = ["-lcrypto"])

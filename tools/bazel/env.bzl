@@ -11,6 +11,7 @@ def _conda_env_impl(ctx):
     pins_hash = hash(ctx.read(ctx.attr.pins))
     for tool in ["protoc", "grpc_cpp_plugin"]:
         ctx.symlink(prefix.get_child("bin", tool), "bin/" + tool)
+    ctx.symlink(prefix.get_child("targets", "x86_64-linux", "include", "nvml.h"), "nvml/nvml.h")
 
     # Abseil is about 90 small libraries; --as-needed keeps the ones in use.
     names = sorted([f.basename for f in prefix.get_child("lib").readdir()])

@@ -20,6 +20,8 @@ TOOLCHAIN = [
     f"--sysroot={PREFIX / TRIPLE / 'sysroot'}",
     f"--gcc-toolchain={PREFIX}",
 ]
+# Bazel's name for it means nothing outside its sandbox.
+EXTERNAL_PATHS = {"external/env/nvml": str(PREFIX / "targets" / "x86_64-linux" / "include")}
 
 
 def portable_flags(arguments: Sequence[str]) -> list[str]:
@@ -27,7 +29,7 @@ def portable_flags(arguments: Sequence[str]) -> list[str]:
     flags: list[str] = []
     for before, word in pairwise(arguments):
         if before in {"-isystem", "-iquote"}:
-            flags += [before, word]
+            flags += [before, EXTERNAL_PATHS.get(word, word)]
         elif word.startswith(("-D", "-std=")):
             flags.append(word)
     return flags

@@ -1,0 +1,186 @@
+#include <unistd.h>
+
+#include <cstring>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "client/ctl/commands.h"
+#include "client/ctl/json_output.h"
+#include "client/ctl/table.h"
+#include "common/text.h"
+#include "shuffled/v1/lease.pb.h"
+
+namespace shuffled::ctl {
+namespace {
+
+using client::Client;
+
+// As a shell has them.
+constexpr int kCannotRun = 126;
+constexpr int kNotFound = 127;
+
+std::string describe_lease_holder(const v1::LeaseInfo& lease) {
+  if (lease.has_pid()) return std::format("pid {}", lease.pid());
+  if (!lease.has_expires_in_ms()) return "a time limit";
+  return format_age((lease.expires_in_ms() + 999) / 1000) + " left";
+}
+
+std::string describe_contents(const v1::LeaseInfo& lease) {
+  std::string text;
+  for (const v1::GrantedDevice& device : lease.devices()) {
+    const std::string name = device.resource() == "gpu" && device.has_index()
+                                 ? std::to_string(device.index())
+                                 : device.id();
+    text += device.id() == device.resource() ? std::format(", {} {}", device.amount(), name)
+            : device.amount() == "1"
+                ? std::format(", {} {}", device.resource(), name)
+                : std::format(", {} of {} {}", device.amount(), device.resource(), name);
+  }
+  if (!text.empty()) return text.substr(2);
+  for (const v1::Want& want : lease.wants()) {
+    text += std::format("{}{} {}", text.empty() ? "" : ", ", want.amount(), want.resource());
+  }
+  return text;
+}
+
+std::string describe_leases(const google::protobuf::RepeatedPtrField<v1::LeaseInfo>& leases,
+                            const std::string& kind, const std::string& verb) {
+  if (leases.empty()) return "";
+  std::vector<Row> rows{{kind, "USER", "HOLDER", "AGE", verb, "LABEL"}};
+  for (const v1::LeaseInfo& lease : leases) {
+    rows.push_back({lease.lease_id(), user_name(lease.uid()), describe_lease_holder(lease),
+                    format_age(lease.age_seconds()), describe_contents(lease), lease.label()});
+  }
+  return "\n" + format_table(std::move(rows));
+}
+
+std::string describe_table(const v1::ListLeasesResponse& table) {
+  std::vector<Row> rows{{"RESOURCE", "INDEX", "ID", "USED", "NEAREST NIC", "NOTE"}};
+  for (const v1::DeviceInfo& device : table.devices()) {
+    rows.push_back(
+        {device.resource(), device.has_index() ? std::to_string(device.index()) : "", device.id(),
+         std::format("{} of {}", device.used(), device.capacity()), device.nearest_nic(),
+         device.withheld().empty() ? device.description() : "withheld: " + device.withheld()});
+  }
+  return (table.devices().empty() ? "This node has no devices or permits.\n"
+                                  : format_table(std::move(rows))) +
+         describe_leases(table.leases(), "LEASE", "HOLDS") +
+         describe_leases(table.waiters(), "WAITER", "WANTS");
+}
+
+std::string shell_quoted(std::string_view text) {
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+// Spark's addresses for GPUs must be numbers, which its users read as CUDA does.
+std::string spark_resource(const v1::AcquireResponse& grant, const std::string& name) {
+  Json addresses = Json::array();
+  for (const v1::GrantedDevice& device : grant.devices()) {
+    addresses.push_back(device.has_ordinal() ? std::to_string(device.ordinal()) : device.id());
+  }
+  return json_text(Json{{"name", name}, {"addresses", addresses}});
+}
+
+// A job should not fail because it started, or was waiting, while the daemon restarted.
+Result<Client> connect_patiently(const Settings& settings) {
+  client::Options options = settings.client;
+  const auto deadline = std::chrono::steady_clock::now() + options.retry_for;
+  if (!settings.retry_was_given) options.retry_for = std::chrono::minutes(1);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    auto client = Client::connect(options);
+    if (client || client.error().code != Code::kUnavailable ||
+        std::chrono::steady_clock::now() > deadline) {
+      return client;
+    }
+  }
+}
+
+Result<client::Lease> acquire(const Settings& settings, const client::LeaseRequest& request) {
+  const auto client = connect_patiently(settings);
+  SHUFFLED_TRY(client);
+  client::LeaseRequest at_once = request;
+  at_once.timeout = {};
+  auto lease = client->acquire(at_once);
+  if (lease || lease.error().code != Code::kResourceExhausted ||
+      request.timeout == at_once.timeout) {
+    return lease;
+  }
+  if (!settings.json)
+    std::cerr << "shuffle-ctl: waiting: " << printable(lease.error().message) << '\n';
+  return client->acquire(request);
+}
+
+std::string label_for(const std::vector<std::string>& command) {
+  std::string label;
+  for (const std::string& word : command) label += (label.empty() ? "" : " ") + word;
+  // Cut first, since escaping makes whole text of a character that was cut in two.
+  return printable(label.substr(0, 64));
+}
+
+}  // namespace
+
+Status run_lease_list(const Settings& settings) {
+  const auto table = Client::connect(settings.client).and_then(&Client::leases);
+  SHUFFLED_TRY(table);
+  std::cout << (settings.json ? json_text(*table) : describe_table(*table));
+  return {};
+}
+
+Status run_lease_acquire(const Settings& settings, Acquire options) {
+  client::LeaseRequest& request = options.request;
+  if (!request.pid && request.ttl == std::chrono::milliseconds(0)) request.pid = ::getppid();
+  auto lease = acquire(settings, request);
+  SHUFFLED_TRY(lease);
+  if (options.for_spark) {
+    std::cout << spark_resource(lease->grant(), request.wants.front().resource);
+  } else if (settings.json) {
+    std::cout << json_text(lease->grant());
+  } else {
+    for (const auto& [name, value] : lease->environment()) {
+      std::cout << std::format("export {}={}\n", name, shell_quoted(value));
+    }
+  }
+  // A lease that nobody has heard of is given back.
+  if (std::cout.flush()) lease->detach();
+  return {};
+}
+
+Status run_lease_release(const Settings& settings, const std::string& id) {
+  const auto client = Client::connect(settings.client);
+  SHUFFLED_TRY(client);
+  const auto released = client->release_lease(id);
+  SHUFFLED_TRY(released);
+  if (!*released) return fail(Code::kNotFound, "there is no lease '{}'; it may have ended", id);
+  if (settings.json) std::cout << json_text(Json{{"released", true}});
+  return {};
+}
+
+Status run_lease_renew(const Settings& settings, const std::string& id) {
+  const auto client = Client::connect(settings.client);
+  SHUFFLED_TRY(client);
+  SHUFFLED_TRY(client->renew_lease(id));
+  if (settings.json) std::cout << json_text(Json{{"renewed", true}});
+  return {};
+}
+
+// The command takes over this process, and with it the lease, every signal and the exit status.
+Status run_command(const Settings& settings, Acquire options, std::vector<std::string> command) {
+  if (options.request.label.empty()) options.request.label = label_for(command);
+  auto lease = acquire(settings, options.request);
+  SHUFFLED_TRY(lease);
+  for (const auto& [name, value] : lease->environment()) ::setenv(name.c_str(), value.c_str(), 1);
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  ::execvp(words.front(), words.data());
+  const int number = errno;
+  std::cerr << std::format("shuffle-ctl: cannot run {}: {}\n", printable(command.front()),
+                           std::strerror(number));
+  ::_exit(number == ENOENT ? kNotFound : kCannotRun);
+}
+
+}  // namespace shuffled::ctl

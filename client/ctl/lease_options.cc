@@ -1,0 +1,118 @@
+// The command line of `lease` and `run`.
+#include <algorithm>
+#include <memory>
+
+#include "client/ctl/options.h"
+
+namespace shuffled::ctl {
+namespace {
+
+struct Parsed {
+  Acquire acquire;
+  std::string lease_id;
+  std::vector<std::string> command;
+};
+
+// Without `resource`, each value names its own.
+void add_want(CLI::App& group, const std::string& flag, const std::string& resource,
+              client::LeaseRequest& request, const std::string& help) {
+  const auto note = [flag, resource, &request](const std::vector<std::string>& values) {
+    for (const std::string& value : values) {
+      const std::size_t equals = value.find('=');
+      if (!is_utf8(value) || (resource.empty() && equals == std::string::npos)) {
+        throw CLI::ValidationError(flag, "'" + printable(value) + "' is not " +
+                                             (resource.empty() ? "NAME=AMOUNT" : "an amount"));
+      }
+      request.wants.push_back(resource.empty()
+                                  ? client::Want{value.substr(0, equals), value.substr(equals + 1)}
+                                  : client::Want{resource, value});
+    }
+  };
+  group.add_option_function<std::vector<std::string>>(flag, note, help)
+      ->type_name(resource.empty() ? "NAME=AMOUNT" : "AMOUNT")
+      ->allow_extra_args(false);
+}
+
+void add_request(CLI::App& command, client::LeaseRequest& request) {
+  add_want(command, "--gpu", "gpu", request, "GPUs, or a fraction of one such as 0.25 or 1/3");
+  add_want(command, "--nic", "nic", request, "NICs, nearest to the GPUs");
+  add_want(command, "--resource", "", request, "Any other resource, or permits");
+  add_parsed(command, "--timeout", request.timeout, parse_duration, "SECONDS",
+             "How long to wait; 0 fails at once (no limit)");
+  add_parsed(command, "--label", request.label, parse_text, "TEXT", "What `lease list` shows");
+}
+
+void check(const Acquire& acquire) {
+  if (acquire.request.wants.empty()) throw CLI::RequiredError("--gpu, --nic or --resource");
+  if (acquire.for_spark && acquire.request.wants.size() > 1) {
+    throw CLI::ValidationError("--spark", "it takes one resource");
+  }
+}
+
+// CLI11 takes a word such as "[a,b]" for a list, and splits it.
+std::vector<std::string> as_typed(const std::vector<std::string>& command, std::span<char*> words) {
+  if (command.size() < words.size() && std::ranges::equal(command, words.last(command.size()))) {
+    return command;
+  }
+  const auto mark = std::ranges::find(words, std::string_view("--"));
+  if (words.end() - mark < 2 || (mark[1] != command.front() && mark[1][0] != '[')) {
+    throw CLI::ValidationError("run", "put -- before the command");
+  }
+  return {mark + 1, words.end()};
+}
+
+Result<std::chrono::milliseconds> parse_ttl(std::string_view text) {
+  auto ttl = parse_duration(text);
+  if (ttl && ttl->count() == 0) return fail(Code::kInvalidArgument, "it must be above 0");
+  return ttl;
+}
+
+}  // namespace
+
+void add_lease_commands(CLI::App& app, const Settings& settings, std::span<char*> words,
+                        Action& chosen) {
+  const auto parsed = std::make_shared<Parsed>();
+  client::LeaseRequest& request = parsed->acquire.request;
+  CLI::App& lease = *app.add_subcommand("lease", "Lease GPUs, NICs and permits");
+  lease.require_subcommand(1);
+
+  lease.add_subcommand("list", "Show devices, holders and waiters")->callback([&] {
+    chosen = [&] { return run_lease_list(settings); };
+  });
+
+  CLI::App& acquire = *lease.add_subcommand("acquire", "Take a lease, and print its environment");
+  add_request(acquire, request);
+  auto* pid = add_parsed(acquire, "--pid", request.pid, number<pid_t>(1), "PID",
+                         "The process that it ends with (the one that ran this)");
+  add_parsed(acquire, "--ttl", request.ttl, parse_ttl, "SECONDS",
+             "End it instead when it is not renewed for this long")
+      ->excludes(pid);
+  acquire.add_flag("--spark", parsed->acquire.for_spark, "Print what a discovery script must");
+  acquire.callback([&, parsed] {
+    check(parsed->acquire);
+    chosen = [&, parsed] { return run_lease_acquire(settings, parsed->acquire); };
+  });
+
+  const auto add_by_id = [&](const char* name, const char* help, auto* run) {
+    CLI::App& command = *lease.add_subcommand(name, help);
+    add_parsed(command, "ID", parsed->lease_id, parse_text, "", "The lease's id")->required();
+    command.callback([&chosen, &settings, parsed, run] {
+      chosen = [&settings, parsed, run] { return run(settings, parsed->lease_id); };
+    });
+  };
+  add_by_id("release", "End a lease, or a wait for one", run_lease_release);
+  add_by_id("renew", "Restart a lease's time limit", run_lease_renew);
+
+  CLI::App& run = *app.add_subcommand("run", "Run a command that holds a lease until it exits");
+  add_request(run, request);
+  run.add_option("COMMAND", parsed->command, "The command and its arguments, after --")
+      ->required()
+      ->type_name("");
+  run.positionals_at_end()->callback([&, parsed, words] {
+    check(parsed->acquire);
+    parsed->command = as_typed(parsed->command, words);
+    chosen = [&, parsed] { return run_command(settings, parsed->acquire, parsed->command); };
+  });
+}
+
+}  // namespace shuffled::ctl

@@ -1,0 +1,196 @@
+#include "daemon/api/lease_calls.h"
+
+#include <algorithm>
+
+#include "common/text.h"
+#include "daemon/lease/environment.h"
+#include "daemon/lease/keeper.h"
+#include "daemon/lease/process.h"
+
+namespace shuffled::calls {
+namespace {
+
+using lease::Device;
+using lease::Lease;
+using std::chrono::milliseconds;
+
+constexpr std::size_t kTokenBytes = 16;
+constexpr std::size_t kMostWants = 16;
+constexpr std::size_t kLongestLabel = 256;
+constexpr std::size_t kLongestResource = 64;
+constexpr std::size_t kLongestVariable = 8 * kKiB;
+constexpr std::uint64_t kYearMs = milliseconds(std::chrono::days(365)).count();
+
+// Whatever is refused here is the request's own affair, and no reason to try the daemon again.
+Failure of_request(Error error) {
+  if (error.code != Code::kInternal) error.scope = Scope::kRequest;
+  return Failure(std::move(error));
+}
+
+Status check_sizes(const v1::AcquireRequest& request) {
+  if (request.token().size() != kTokenBytes) {
+    return fail(Code::kInvalidArgument, "the token must have {} bytes", kTokenBytes);
+  }
+  if (request.wants().empty() || std::cmp_greater(request.wants_size(), kMostWants)) {
+    return fail(Code::kInvalidArgument, "a request must have 1 to {} wants", kMostWants);
+  }
+  if (request.label().size() > kLongestLabel) {
+    return fail(Code::kInvalidArgument, "the label is over {} bytes", kLongestLabel);
+  }
+  if (request.has_ttl_ms() && (request.ttl_ms() == 0 || request.ttl_ms() > kYearMs)) {
+    return fail(Code::kInvalidArgument, "the time limit must be from 1 ms to a year");
+  }
+  for (const auto& [name, value] : request.environment()) {
+    if (value.size() > kLongestVariable) {
+      return fail(Code::kInvalidArgument, "the caller's {:.40} is over 8 KiB", name);
+    }
+  }
+  return {};
+}
+
+Result<Lease> request_in(const v1::AcquireRequest& request, const Caller& caller) {
+  SHUFFLED_TRY(check_sizes(request));
+  Lease asked{.owner = caller.uid,
+              .token = to_hex(bytes_of(request.token())),
+              .label = request.label(),
+              .ttl = milliseconds(request.ttl_ms())};
+  for (const v1::Want& want : request.wants()) {
+    if (want.resource().size() > kLongestResource) {
+      return fail(Code::kInvalidArgument, "'{:.64}...' is too long for a resource",
+                  want.resource());
+    }
+    const auto amount = lease::parse_amount(want.amount());
+    if (!amount) return fail_in(want.resource(), amount.error());
+    asked.wants.emplace_back(want.resource(), *amount);
+  }
+  if (request.has_ttl_ms()) return asked;
+  if (request.has_pid() && (request.pid() == 0 || !std::in_range<pid_t>(request.pid()))) {
+    return fail(Code::kNotFound, "there is no process {}", request.pid());
+  }
+  const auto process = lease::find_process(
+      caller.pid, request.has_pid() ? std::optional<pid_t>(request.pid()) : std::nullopt);
+  SHUFFLED_TRY(process);
+  asked.process = *process;
+  return asked;
+}
+
+std::optional<Deadline> deadline_of(const v1::AcquireRequest& request) {
+  if (!request.wait()) return std::nullopt;
+  if (request.timeout_ms() == 0 || request.timeout_ms() > kYearMs) return Deadline::max();
+  return Clock::now() + milliseconds(request.timeout_ms());
+}
+
+template <typename Proto>
+void add_devices(const Lease& held, std::span<const Device> devices,
+                 std::span<const Device* const> visible, Proto& to) {
+  for (const lease::Claim& claim : held.claims) {
+    v1::GrantedDevice& granted = *to.add_devices();
+    granted.set_resource(claim.resource);
+    granted.set_id(claim.device);
+    granted.set_amount(lease::format_amount(claim.amount));
+    const Device* device = lease::find_device(devices, claim.resource, claim.device);
+    if (device != nullptr && device->index) granted.set_index(*device->index);
+    if (const auto seen = std::ranges::find(visible, device); seen != visible.end()) {
+      granted.set_ordinal(seen - visible.begin());
+    }
+  }
+}
+
+void describe(const Lease& one, std::span<const Device> devices, v1::LeaseInfo& info) {
+  const Clock::time_point now = Clock::now();
+  info.set_lease_id(one.id);
+  info.set_uid(one.owner);
+  if (one.process) {
+    info.set_pid(one.process->pid);
+  } else if (one.renewed != Clock::time_point()) {
+    const auto left = std::chrono::ceil<milliseconds>(one.renewed + one.ttl - now);
+    info.set_expires_in_ms(std::max(left, milliseconds(0)).count());
+  }
+  info.set_label(one.label);
+  info.set_age_seconds(std::chrono::floor<std::chrono::seconds>(now - one.since).count());
+  for (const lease::Want& want : one.wants) {
+    v1::Want& shown = *info.add_wants();
+    shown.set_resource(want.resource);
+    shown.set_amount(lease::format_amount(want.amount));
+  }
+  add_devices(one, devices, {}, info);
+}
+
+}  // namespace
+
+Loop& lease_loop(Node& node) { return node.leases.loop(); }
+
+Task<Status> acquire(Context context, const v1::AcquireRequest& request,
+                     v1::AcquireResponse& response) {
+  lease::Keeper& keeper = context.node.leases;
+  auto asked = request_in(request, context.caller);
+  if (!asked) co_return of_request(asked.error());
+  const lease::Environment environment(request.environment().begin(), request.environment().end());
+  if (const auto visible = lease::visible_gpus(environment, keeper.table().devices());
+      visible.is_confined) {
+    auto& ids = asked->confined_to.emplace();
+    for (const Device* gpu : visible.gpus) ids.push_back(gpu->id);
+  }
+  const auto granted =
+      co_await keeper.acquire(std::move(*asked), deadline_of(request), context.cancellation);
+  if (!granted) co_return of_request(granted.error());
+
+  // The devices may have changed during the wait.
+  const std::vector<Device>& devices = keeper.table().devices();
+  const lease::VisibleGpus visible = lease::visible_gpus(environment, devices);
+  response.set_lease_id(granted->id);
+  add_devices(*granted, devices, visible.gpus, response);
+  const lease::Environment variables = lease::environment_for(*granted, visible, devices);
+  response.mutable_environment()->insert(variables.begin(), variables.end());
+  co_return Status();
+}
+
+Task<Status> release(Context context, const v1::ReleaseRequest& request,
+                     v1::ReleaseResponse& response) {
+  lease::Keeper& keeper = context.node.leases;
+  const Caller& caller = context.caller;
+  if (request.lease_case() == v1::ReleaseRequest::LEASE_NOT_SET) {
+    co_return fail(Code::kInvalidArgument, "the request names no lease");
+  }
+  const Result<bool> released =
+      request.has_token()
+          ? keeper.release_by_token(to_hex(bytes_of(request.token())), caller.uid)
+          : keeper.release(request.lease_id(), caller.uid, caller.is_administrator());
+  if (!released) co_return of_request(released.error());
+  response.set_released(*released);
+  co_return Status();
+}
+
+Task<Status> renew_lease(Context context, const v1::RenewLeaseRequest& request,
+                         v1::RenewLeaseResponse& /*response*/) {
+  const Status renewed = context.node.leases.renew(request.lease_id(), context.caller.uid,
+                                                   context.caller.is_administrator());
+  co_return renewed ? Status() : of_request(renewed.error());
+}
+
+Task<Status> list_leases(Context context, const v1::ListLeasesRequest& /*request*/,
+                         v1::ListLeasesResponse& response) {
+  context.node.leases.reap();
+  const lease::Table& table = context.node.leases.table();
+  for (std::size_t i = 0; i < table.devices().size(); ++i) {
+    const Device& device = table.devices()[i];
+    v1::DeviceInfo& info = *response.add_devices();
+    info.set_resource(device.resource);
+    info.set_id(device.id);
+    if (device.index) info.set_index(*device.index);
+    info.set_description(device.description);
+    info.set_capacity(lease::format_amount(device.capacity));
+    info.set_used(lease::format_amount(table.used()[i]));
+    info.set_withheld(device.withheld);
+    const Device* nic =
+        device.resource == lease::kGpu ? lease::nearest_nic(device, table.devices()) : nullptr;
+    if (nic != nullptr) info.set_nearest_nic(nic->id);
+  }
+  for (const Lease& held : table.leases()) describe(held, table.devices(), *response.add_leases());
+  for (const lease::Waiter& waiter : table.waiters()) {
+    describe(waiter.request, table.devices(), *response.add_waiters());
+  }
+  co_return Status();
+}
+
+}  // namespace shuffled::calls
