@@ -9,6 +9,9 @@ import io.shuffled.v1.Error;
 import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.GetStatusRequest;
 import io.shuffled.v1.GetStatusResponse;
+import io.shuffled.v1.LeaseServiceGrpc;
+import io.shuffled.v1.ListLeasesRequest;
+import io.shuffled.v1.ListLeasesResponse;
 import io.shuffled.v1.Location;
 import io.shuffled.v1.NodeServiceGrpc;
 import io.shuffled.v1.Output;
@@ -136,6 +139,15 @@ public final class ShuffledClient implements AutoCloseable {
     RenewAppRequest request =
         RenewAppRequest.newBuilder().setApp(app).addAllLocations(locations).build();
     return ask(ShuffleServiceGrpc.getRenewAppMethod(), request).getFailuresList();
+  }
+
+  /** Grants all that is wanted, or nothing. A wait goes on across restarts of the daemon. */
+  public Lease acquire(LeaseRequest request) throws IOException {
+    return Lease.acquire(connector, options, request);
+  }
+
+  public ListLeasesResponse leases() throws IOException {
+    return ask(LeaseServiceGrpc.getListLeasesMethod(), ListLeasesRequest.getDefaultInstance());
   }
 
   public GetStatusResponse status() throws IOException {

@@ -12,7 +12,6 @@ import io.shuffled.v1.Location;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.concurrent.atomic.AtomicReference;
-import org.apache.spark.TaskContext;
 import org.apache.spark.api.plugin.PluginContext;
 import org.apache.spark.util.Utils;
 
@@ -30,8 +29,7 @@ final class LocalDaemon implements AutoCloseable {
   LocalDaemon(Settings settings, PluginContext plugin) throws IOException {
     this.settings = settings;
     this.plugin = plugin;
-    this.client =
-        ShuffledClient.create(settings.client.withCancellationCheck(LocalDaemon::obeyTaskKill));
+    this.client = ShuffledClient.create(settings.client);
   }
 
   Settings settings() {
@@ -144,12 +142,5 @@ final class LocalDaemon implements AutoCloseable {
         && (failure.code() == ErrorCode.ERROR_CODE_UNAVAILABLE
             || failure.code() == ErrorCode.ERROR_CODE_DEADLINE_EXCEEDED
             || failure.code() == ErrorCode.ERROR_CODE_PERMISSION_DENIED);
-  }
-
-  private static void obeyTaskKill() {
-    TaskContext task = TaskContext.get();
-    if (task != null) {
-      task.killTaskIfInterrupted();
-    }
   }
 }

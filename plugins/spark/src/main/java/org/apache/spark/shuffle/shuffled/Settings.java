@@ -7,6 +7,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.function.Supplier;
 import org.apache.spark.SparkConf;
+import org.apache.spark.TaskContext;
 
 /** The plugin's settings, and what it needs of Spark's. Whatever cannot work is refused by name. */
 final class Settings {
@@ -14,12 +15,20 @@ final class Settings {
 
   private static final String PREFIX = "spark.shuffled.";
   private static final List<String> NAMES =
-      List.of("fallback", "idleTimeout", "retryFor", "socket", "windowSize", "writeBuffer");
+      List.of(
+          "fallback",
+          "idleTimeout",
+          "leaseTimeout",
+          "retryFor",
+          "socket",
+          "windowSize",
+          "writeBuffer");
   private static final long MIN_WRITE_BUFFER = 1 << 20;
 
   final ClientOptions client;
   final boolean fallsBack;
   final Duration idleTimeout;
+  final Duration leaseTimeout;
   final long writeBuffer;
   final int bypassThreshold;
 
@@ -31,6 +40,7 @@ final class Settings {
     }
     ClientOptions options =
         ClientOptions.defaults()
+            .withCancellationCheck(Settings::obeyTaskKill)
             .withRetryFor(time(conf, "retryFor", "30s"))
             .withWindowSize(size(conf, "windowSize", "0"));
     String socket = conf.get(PREFIX + "socket", "");
@@ -40,6 +50,7 @@ final class Settings {
     client = socket.isEmpty() ? options : options.withSocket(Path.of(socket));
     fallsBack = parse(conf, "fallback", () -> conf.getBoolean(PREFIX + "fallback", false));
     idleTimeout = time(conf, "idleTimeout", "0");
+    leaseTimeout = time(conf, "leaseTimeout", "1min");
     writeBuffer = size(conf, "writeBuffer", "64m");
     require(writeBuffer >= MIN_WRITE_BUFFER, PREFIX + "writeBuffer must be at least 1m");
     bypassThreshold = conf.getInt("spark.shuffle.sort.bypassMergeThreshold", 200);
@@ -71,6 +82,13 @@ final class Settings {
     require(
         chosen.equals(stock) || chosen.equals(ShuffledDataIO.class.getName()),
         "unset " + IO_PLUGIN + ": shuffled cannot be combined with " + chosen);
+  }
+
+  private static void obeyTaskKill() {
+    TaskContext task = TaskContext.get();
+    if (task != null) {
+      task.killTaskIfInterrupted();
+    }
   }
 
   private static Duration time(SparkConf conf, String name, String otherwise) {

@@ -1,0 +1,124 @@
+package io.shuffled.client;
+
+import com.google.protobuf.ByteString;
+import io.shuffled.v1.AcquireRequest;
+import io.shuffled.v1.AcquireResponse;
+import io.shuffled.v1.ErrorCode;
+import io.shuffled.v1.ErrorScope;
+import io.shuffled.v1.GrantedDevice;
+import io.shuffled.v1.LeaseServiceGrpc;
+import io.shuffled.v1.ReleaseRequest;
+import io.shuffled.v1.RenewLeaseRequest;
+import java.io.IOException;
+import java.security.SecureRandom;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.TimeUnit;
+
+/** Devices or permits that are held until this is closed, or their holder ends. */
+public final class Lease implements AutoCloseable {
+  private static final SecureRandom TOKENS = new SecureRandom();
+
+  private final Connector connector;
+  private final ClientOptions options;
+  private final ByteString token;
+  private AcquireResponse grant;
+
+  private Lease(Connector connector, ClientOptions options) {
+    byte[] random = new byte[16];
+    TOKENS.nextBytes(random);
+    this.connector = connector;
+    this.options = options;
+    this.token = ByteString.copyFrom(random);
+  }
+
+  static Lease acquire(Connector connector, ClientOptions options, LeaseRequest request)
+      throws IOException {
+    Lease lease = new Lease(connector, options);
+    try {
+      lease.grant = lease.await(request);
+      return lease;
+    } catch (IOException | RuntimeException failure) {
+      // Unless the daemon refused, it may have granted the lease just as the wait was given up.
+      if (!(failure instanceof ShuffledException)
+          || ((ShuffledException) failure).scope() != ErrorScope.ERROR_SCOPE_REQUEST) {
+        try {
+          lease.release(options.withRetryFor(Duration.ZERO).withTimeout(Duration.ofSeconds(5)));
+        } catch (IOException alsoFailed) {
+          failure.addSuppressed(alsoFailed);
+        }
+      }
+      throw failure;
+    }
+  }
+
+  public String id() {
+    return grant.getLeaseId();
+  }
+
+  public List<GrantedDevice> devices() {
+    return grant.getDevicesList();
+  }
+
+  /** What a process should add to its environment to use the devices. */
+  public Map<String, String> environment() {
+    return grant.getEnvironmentMap();
+  }
+
+  /** Restarts the time limit. Fails with NOT_FOUND once the lease has ended. */
+  public void renew() throws IOException {
+    RenewLeaseRequest request = RenewLeaseRequest.newBuilder().setLeaseId(id()).build();
+    Retries.run(
+        options,
+        () -> connector.connection().ask(LeaseServiceGrpc.getRenewLeaseMethod(), request, options));
+  }
+
+  /** Works on a thread that is interrupted or cancelled too, and may be repeated. */
+  @Override
+  public void close() throws IOException {
+    release(options);
+  }
+
+  private void release(ClientOptions limits) throws IOException {
+    ClientOptions uncancellable = limits.withCancellationCheck(() -> {});
+    ReleaseRequest request = ReleaseRequest.newBuilder().setToken(token).build();
+    boolean wasInterrupted = Thread.interrupted();
+    try {
+      Retries.run(
+          uncancellable,
+          () ->
+              connector
+                  .connection()
+                  .ask(LeaseServiceGrpc.getReleaseMethod(), request, uncancellable));
+    } finally {
+      if (wasInterrupted) {
+        Thread.currentThread().interrupt();
+      }
+    }
+  }
+
+  private AcquireResponse await(LeaseRequest request) throws IOException {
+    AcquireRequest.Builder message = request.toMessage().setToken(token);
+    long deadline = System.nanoTime() + request.timeout().toNanos();
+    Retries retries = new Retries(options);
+    while (true) {
+      long started = System.nanoTime();
+      long leftMillis = Math.max(1, TimeUnit.NANOSECONDS.toMillis(deadline - started));
+      try (Call<AcquireRequest, AcquireResponse> call =
+          connector.connection().start(LeaseServiceGrpc.getAcquireMethod(), options)) {
+        call.sendOnly(message.setTimeoutMs(leftMillis).build());
+        return call.receive(options.timeout().plusMillis(leftMillis));
+      } catch (ShuffledException failure) {
+        if (failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
+          throw failure;
+        }
+        // Each restart during a long wait gets its own time for retries.
+        if (System.nanoTime() - started > TimeUnit.SECONDS.toNanos(1)) {
+          retries.reset();
+        }
+        retries.pause(failure);
+      }
+    }
+  }
+}

@@ -1,0 +1,70 @@
+package io.shuffled.client;
+
+import io.shuffled.v1.AcquireRequest;
+import java.time.Duration;
+import java.util.List;
+
+/** What to lease. By default it fails instead of waiting, and the lease ends with this process. */
+public final class LeaseRequest {
+  // Long enough to be no limit, and short enough to count in nanoseconds.
+  private static final Duration CENTURY = Duration.ofDays(36_500);
+  private static final List<String> GPU_CONFINEMENT =
+      List.of(
+          "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS");
+
+  private final AcquireRequest.Builder request = AcquireRequest.newBuilder();
+  private Duration timeout = Duration.ZERO;
+
+  public LeaseRequest() {
+    for (String name : GPU_CONFINEMENT) {
+      if (System.getenv(name) != null) {
+        request.putEnvironment(name, System.getenv(name));
+      }
+    }
+  }
+
+  public LeaseRequest want(String resource, long count) {
+    return want(resource, Long.toString(count));
+  }
+
+  /** The amount may be a fraction of one device, such as "0.25" or "1/3". */
+  public LeaseRequest want(String resource, String amount) {
+    request.addWantsBuilder().setResource(resource).setAmount(amount);
+    return this;
+  }
+
+  public LeaseRequest waitFor(Duration timeout) {
+    this.timeout = timeout.compareTo(CENTURY) > 0 ? CENTURY : timeout;
+    return this;
+  }
+
+  public LeaseRequest waitForever() {
+    return waitFor(CENTURY);
+  }
+
+  /** The lease ends with that process instead. */
+  public LeaseRequest heldBy(ProcessHandle process) {
+    request.setPid((int) process.pid());
+    return this;
+  }
+
+  /** The lease ends instead when it is not renewed for this long. */
+  public LeaseRequest timeLimit(Duration limit) {
+    request.setTtlMs(limit.toMillis());
+    return this;
+  }
+
+  /** What {@code shuffle-ctl lease list} shows. */
+  public LeaseRequest label(String label) {
+    request.setLabel(label);
+    return this;
+  }
+
+  Duration timeout() {
+    return timeout;
+  }
+
+  AcquireRequest.Builder toMessage() {
+    return request.clone().setWait(timeout.compareTo(Duration.ZERO) > 0);
+  }
+}
