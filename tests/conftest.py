@@ -1,5 +1,6 @@
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -68,3 +69,14 @@ def refused():
         return done.stderr.decode()
 
     return run_refused
+
+
+@pytest.fixture
+def eventually():
+    def wait(condition, seconds=30):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, "the condition never came true"
+            time.sleep(0.05)
+
+    return wait

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
@@ -48,6 +49,39 @@ def test_a_secret_replaces_the_uid(daemon, put, get):
     run(as_user(ALICE, [*secret, *daemon.command(*put(b"shared"))]))
     assert run(as_user(BOB, [*secret, *daemon.command(*get())])) == b"shared"
     assert run(as_user(ALICE, daemon.command("rm", "--app", "etl"))) == b"found nothing to remove\n"
+
+
+def test_only_its_owner_or_root_can_end_a_lease(start, refused):
+    daemon = start("--permits", "slots=2")
+    acquire = daemon.command("--json", "lease", "acquire", "--resource", "slots=1", "--ttl", 600)
+    first, second = (json.loads(run(as_user(ALICE, acquire)))["lease_id"] for _ in range(2))
+    for verb in ("release", "renew"):
+        said = refused(as_user(BOB, daemon.command("lease", verb, first)))
+        assert f"PERMISSION_DENIED: lease {first} belongs to uid {ALICE}" in said
+    run(as_user(ALICE, daemon.command("lease", "release", first)))
+    daemon.ctl("lease", "release", second)
+
+
+def test_a_lease_follows_a_process_in_another_pid_namespace(start, work, eventually):
+    """Two namespaces each have a pid 2, and the daemon's own pid 2 never exits."""
+    daemon = start("--permits", "slots=2")
+    script = """
+        cat "$0" &
+        "$@" lease acquire --resource slots=1 --pid $! --label "$0" && exec sleep 600
+    """
+    isolated = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script]
+
+    def labels():
+        return sorted(lease["label"] for lease in daemon.json("lease", "list")["leases"])
+
+    with ExitStack() as stack:
+        for pipe in (work / "a", work / "b"):
+            os.mkfifo(pipe)
+            namespace = stack.enter_context(subprocess.Popen([*isolated, pipe, *daemon.command()]))
+            stack.callback(namespace.kill)
+        eventually(lambda: len(labels()) == 2)
+        (work / "b").write_text("")
+        eventually(lambda: labels() == [str(work / "a")])
 
 
 def test_the_sockets_mode_keeps_other_users_out(start, refused):

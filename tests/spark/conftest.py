@@ -1,7 +1,6 @@
 import itertools
 import shutil
 import tempfile
-import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -125,14 +124,3 @@ def site(shared_site):
 def five_nodes(spark):
     with open_site(spark, 5) as site:
         yield site
-
-
-@pytest.fixture
-def eventually():
-    def wait(condition, seconds=30):
-        deadline = time.monotonic() + seconds
-        while not condition():
-            assert time.monotonic() < deadline, "the condition never came true"
-            time.sleep(0.05)
-
-    return wait

@@ -179,3 +179,20 @@ def setting(session, name):
 
 def app_id(session):
     return session.sparkContext.applicationId
+
+
+def gpus_seen(session):
+    """The driver's, and those of two tasks that run at once."""
+
+    def addresses(_none):
+        task = BarrierTaskContext.get()
+        task.barrier()
+        return [sorted(task.resources()["gpu"].addresses)]
+
+    context = session.sparkContext
+    tasks = context.parallelize([], 2).barrier().mapPartitions(addresses).collect()
+    return context.resources["gpu"].addresses, sorted(tasks)
+
+
+def take_turns(session, marker):
+    return list(session._jvm.PermitJobs.takeTurns(session._jsc, str(marker)))

@@ -36,7 +36,7 @@ def pb(tmp_path_factory):
     sys.path.insert(0, str(folder))
     modules = [
         importlib.import_module(f"shuffled.v1.{name}")
-        for name in ("types_pb2", "shuffle_pb2", "shuffle_pb2_grpc")
+        for name in ("types_pb2", "shuffle_pb2", "shuffle_pb2_grpc", "lease_pb2", "lease_pb2_grpc")
     ]
     sys.path.pop(0)
     return SimpleNamespace(
@@ -311,3 +311,32 @@ def test_a_full_budget_refuses_at_once_and_recovers(pb, start):
         api.error_of(grpc.StatusCode.ABORTED, "before its commit", list, responses)
     api.put(b"room again")
     assert api.fetch() == {0: b"room again"}
+
+
+def test_an_acquire_can_be_repeated_with_its_token(pb, start, eventually):
+    daemon = start("--resource", "gpu=0")
+    with grpc.insecure_channel(f"unix:{daemon.socket}") as channel:
+        leases = pb.LeaseServiceStub(channel)
+
+        def request(token, amount="1", **options):
+            wants = [{"resource": "gpu", "amount": amount}]
+            return pb.AcquireRequest(token=token * 16, wants=wants, **options)
+
+        def waiters():
+            return len(leases.ListLeases(pb.ListLeasesRequest()).waiters)
+
+        granted = leases.Acquire(request(b"a"))
+        daemon.stop(signal.SIGKILL)
+        daemon.start()
+        assert leases.Acquire(request(b"a"), wait_for_ready=True, timeout=30) == granted
+        with pytest.raises(grpc.RpcError, match="the token is that of lease"):
+            leases.Acquire(request(b"a", "0.5"))
+
+        twins = [leases.Acquire.future(request(b"b", wait=True)) for _ in range(2)]
+        leaver = leases.Acquire.future(request(b"c", wait=True))
+        eventually(lambda: waiters() == 2)
+        leaver.cancel()
+        eventually(lambda: waiters() == 1)
+        assert leases.Release(pb.ReleaseRequest(token=b"a" * 16)).released
+        assert twins[0].result(30) == twins[1].result(30) != granted
+        assert not leases.Release(pb.ReleaseRequest(lease_id=granted.lease_id)).released

@@ -45,7 +45,7 @@ def main() -> int:
         "shellcheck": [
             "shellcheck",
             "--external-sources",
-            *files("*.sh", "dev", ".ci/run", "tools/mvn"),
+            *files("*.sh", "dev", ".ci/run", "tools/mvn", "*/shuffled-discover"),
         ],
     }
     passed = {

@@ -71,7 +71,7 @@ def spark_app(
     driver_socket: Path | None = None,
 ) -> Iterator[App]:
     """With no `driver_socket`, the driver is on a host without a daemon."""
-    classes = [spark.compile([*JAVA_SOURCES, *java_sources])]
+    classes = [spark.compile([*JAVA_SOURCES, *java_sources], [spark.plugin_jar])]
     # An app that names the jar with spark.jars gets it that way only.
     jars = [] if "spark.jars" in settings else [spark.plugin_jar]
     class_path = os.pathsep.join(map(str, classes + jars))

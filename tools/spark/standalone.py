@@ -79,24 +79,30 @@ class Standalone:
 
 @contextmanager
 def standalone(
-    directory: Path, spark: Spark, sockets: Sequence[Path], cores: int = 1, options: str = ""
+    directory: Path,
+    spark: Spark,
+    sockets: Sequence[Path],
+    cores: int = 1,
+    settings: Mapping[str, object] | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Iterator[Standalone]:
     """One worker for each socket, whose executors use the daemon there."""
-    environment = spark.environment(directory)
+    options = " ".join(f"-D{name}={value}" for name, value in (settings or {}).items())
+    environment = spark.environment(directory) | dict(variables or {})
+    environment["SPARK_DAEMON_JAVA_OPTS"] = f"{DAEMON_OPTIONS} {options}"
     with ExitStack() as stack:
 
-        def start(role: str, number: int, *words: object, **variables: str) -> ProcessGroup:
+        def start(role: str, number: int, *words: object, **own: str) -> ProcessGroup:
             main = f"org.apache.spark.deploy.{role.lower()}.{role}"
             # Spark tells nodes apart by address, as when it places a speculative task.
             host = f"127.0.0.{number + 1}"
             ports = ["--host", host, "--port", 0, "--webui-port", 0]
-            variables["SPARK_LOCAL_IP"] = variables["SPARK_LOCAL_HOSTNAME"] = host
-            variables["SPARK_DAEMON_JAVA_OPTS"] = f"{DAEMON_OPTIONS} {options}"
+            own["SPARK_LOCAL_IP"] = own["SPARK_LOCAL_HOSTNAME"] = host
             with uninterrupted():
                 group = ProcessGroup(
                     [spark.home / "bin" / "spark-class", main, *ports, *words],
                     directory / f"{role.lower()}{number}",
-                    environment | variables,
+                    environment | own,
                 )
                 stack.callback(group.kill)
             return group
