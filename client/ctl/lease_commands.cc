@@ -7,6 +7,7 @@
 
 #include "client/ctl/commands.h"
 #include "client/ctl/json_output.h"
+#include "client/ctl/show.h"
 #include "client/ctl/table.h"
 #include "common/text.h"
 #include "shuffled/v1/lease.pb.h"
@@ -123,10 +124,7 @@ std::string label_for(const std::vector<std::string>& command) {
 }  // namespace
 
 Status run_lease_list(const Settings& settings) {
-  const auto table = Client::connect(settings.client).and_then(&Client::leases);
-  SHUFFLED_TRY(table);
-  std::cout << (settings.json ? json_text(*table) : describe_table(*table));
-  return {};
+  return show(settings, Client::connect(settings.client).and_then(&Client::leases), describe_table);
 }
 
 Status run_lease_acquire(const Settings& settings, Acquire options) {

@@ -3,6 +3,7 @@
 
 #include "client/ctl/commands.h"
 #include "client/ctl/json_output.h"
+#include "client/ctl/show.h"
 #include "client/ctl/table.h"
 #include "common/text.h"
 #include "shuffled/v1/node.pb.h"
@@ -14,14 +15,6 @@ namespace {
 using client::Client;
 using std::chrono::milliseconds;
 using std::chrono::seconds;
-
-template <typename Response>
-Status show(const Settings& settings, const Result<Response>& response,
-            std::string (*for_people)(const Response&)) {
-  SHUFFLED_TRY(response);
-  std::cout << (settings.json ? json_text(*response) : for_people(*response));
-  return {};
-}
 
 std::string describe_status(const v1::GetStatusResponse& status) {
   std::string transport = status.transport();

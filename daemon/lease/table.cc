@@ -19,6 +19,17 @@ bool wants(const Lease& request, const std::string& resource) {
   return std::ranges::contains(request.wants, resource, &Want::resource);
 }
 
+// Whether it would be granted if nobody held anything.
+bool fits_when_idle(const Lease& request, const std::vector<Device>& devices,
+                    bool counts_withheld) {
+  std::vector<Amount> free;
+  free.reserve(devices.size());
+  for (const Device& device : devices) {
+    free.push_back(counts_withheld || device.withheld.empty() ? device.capacity : 0);
+  }
+  return place(request, devices, free).short_of.empty();
+}
+
 }  // namespace
 
 std::string describe_wants(const Lease& request) {
@@ -51,10 +62,7 @@ Status Table::check(const Lease& request) const {
                   format_amount(want.amount));
     }
   }
-  std::vector<Amount> capacities;
-  capacities.reserve(devices_.size());
-  for (const Device& device : devices_) capacities.push_back(device.capacity);
-  if (place(request, devices_, capacities).short_of.empty()) return {};
+  if (fits_when_idle(request, devices_, /*counts_withheld=*/true)) return {};
   return fail(Code::kFailedPrecondition, "{} can never be granted here: {}",
               describe_wants(request), describe(request));
 }
@@ -93,11 +101,7 @@ void Table::grant_waiters(const std::function<bool(Lease&)>& commit) {
 }
 
 bool Table::fits_healthy_devices(const Lease& request) const {
-  std::vector<Amount> healthy;
-  healthy.reserve(devices_.size());
-  for (const Device& device : devices_)
-    healthy.push_back(device.withheld.empty() ? device.capacity : 0);
-  return place(request, devices_, healthy).short_of.empty();
+  return fits_when_idle(request, devices_, /*counts_withheld=*/false);
 }
 
 void Table::restore(Lease lease) {
