@@ -56,9 +56,9 @@ class Daemon {
     Location self{"", store_->directories().node_id(), store_->directories().generation()};
     if (binding) SHUFFLED_TRY(listen_for_peers(*binding, self));
     peer_client_.emplace(loops_, transport_.get(), peer_table_, peer_timeouts(), self);
-    node_.emplace(self, config_.window_size, config_.batch_size, config_.fetch_timeout, loops_,
-                  disk_, budget_, counters_, *store_, *peer_client_, peer_table_, *leases_,
-                  transport_.get());
+    node_.emplace(self, binding ? binding->interface : "", config_.scratch_dir, config_.window_size,
+                  config_.batch_size, config_.fetch_timeout, loops_, disk_, budget_, counters_,
+                  *store_, *peer_client_, peer_table_, *leases_, transport_.get());
     auto api = ApiServer::start(*node_, config_.socket, config_.socket_mode);
     SHUFFLED_TRY(api);
     api_ = std::move(*api);
@@ -172,6 +172,7 @@ HostPort advertised_address(const Config& config, const Binding& binding, std::u
 }
 
 Status run_daemon(const Config& config, const std::optional<Binding>& binding) {
+  const pid_t parent = ::getppid();
   prepare_process(config, binding);
   // Blocked before any thread exists, so that only this one receives them.
   sigset_t signals{};
@@ -184,6 +185,7 @@ Status run_daemon(const Config& config, const std::optional<Binding>& binding) {
   for (const timespec interval{.tv_sec = 1};;) {
     const int number = ::sigtimedwait(&signals, nullptr, &interval);
     if (number == SIGTERM || number == SIGINT) break;
+    if (config.stop_with_parent && ::getppid() != parent) break;
     if (number == SIGHUP) log::info("SIGHUP is ignored; restart the daemon to change its settings");
     daemon.sweep();
   }

@@ -38,7 +38,7 @@ class Daemon:
         self.data = directory / "data"
         self.log = directory / "log"
         self.address = listen or ""
-        self._flags = [str(flag) for flag in flags]
+        self.flags = [str(flag) for flag in flags]
         self.start()
 
     def start(self) -> None:
@@ -52,7 +52,7 @@ class Daemon:
         ]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*command, "--listen", self.address, *self._flags],
+                [*command, "--listen", self.address, *self.flags],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -212,6 +212,9 @@ class GrpcServer : public ApiServer {
     // With probing, gRPC would widen its flow control, and buffer megabytes a call off the budget.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 256 * kKiB);
+    // A client with no thread of its own answers no ping while it is idle, and a Unix socket
+    // reports a dead client by itself.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, std::numeric_limits<int>::max());
     // Only reflection is served by blocking threads.
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1);
     server_ = builder.BuildAndStart();

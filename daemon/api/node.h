@@ -19,6 +19,8 @@ class Keeper;
 
 struct Node {
   Location location;
+  std::string interface;
+  std::string scratch_directory;
   std::size_t window_size;
   std::size_t batch_size;
   std::chrono::milliseconds fetch_timeout;

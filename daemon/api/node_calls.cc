@@ -77,6 +77,8 @@ Task<Status> get_status(Context context, const v1::GetStatusRequest& /*request*/
       response.add_devices(printable(device));
     }
   }
+  response.set_interface(printable(node.interface));
+  response.set_scratch_directory(printable(node.scratch_directory));
   response.set_workers(node.loops.size());
   response.mutable_memory()->set_budget_bytes(node.budget.limit());
   response.mutable_memory()->set_used_bytes(node.budget.used());

@@ -21,6 +21,7 @@ struct Config {
   std::filesystem::path socket;
   mode_t socket_mode = 0666;
   std::vector<std::filesystem::path> data_dirs;
+  std::filesystem::path scratch_dir;
   std::size_t memory = 0;
   std::optional<HostPort> listen;
   // Port 0 stands for the port that is listened on.
@@ -32,6 +33,7 @@ struct Config {
   std::size_t batch_size = 8 * kMiB;
   std::size_t max_mappings = 4096;
   std::chrono::milliseconds fetch_timeout = std::chrono::seconds(30);
+  bool stop_with_parent = false;
   log::Level log_level = log::Level::kInfo;
   std::chrono::milliseconds app_idle_timeout = std::chrono::minutes(30);
   std::chrono::milliseconds app_max_idle_timeout = std::chrono::days(7);

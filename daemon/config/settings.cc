@@ -177,6 +177,7 @@ std::span<const Setting> all_settings() {
       {"socket", read_socket, [](const Config& config) { return Json(config.socket); }},
       mode("socket_mode", &Config::socket_mode),
       {"data_dirs", read_data_dirs, [](const Config& config) { return Json(config.data_dirs); }},
+      optional_path("scratch_dir", &Config::scratch_dir),
       size("memory", &Config::memory, 16 * kMiB, 64 * 1024 * kGiB),
       address("listen", &Config::listen, kDefaultPort),
       address("advertise", &Config::advertise, 0),
@@ -188,6 +189,7 @@ std::span<const Setting> all_settings() {
       count("max_mappings", &Config::max_mappings, 1, 32768),
       // Below the two minutes after which a client gives up on its own daemon.
       duration("fetch_timeout", &Config::fetch_timeout, 1ms, 90s),
+      flag("stop_with_parent", &Config::stop_with_parent),
       level("log_level", &Config::log_level),
       duration("apps.idle_timeout", &Config::app_idle_timeout, 0ms, kYear),
       duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),

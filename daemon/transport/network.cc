@@ -90,7 +90,7 @@ void add_devices(Binding& binding, const InterfaceAddress& owner) {
 }
 
 Binding bind_to(const InterfaceAddress& owner, const std::string& address) {
-  Binding binding{{address}, address};
+  Binding binding{.address = {address}, .reachable_ip = address, .interface = owner.interface};
   add_devices(binding, owner);
   return binding;
 }
@@ -109,6 +109,7 @@ std::optional<Binding> bind_to_ip(const ip::address& wanted,
     if (everywhere.reachable_ip.empty() ||
         ip::make_address(everywhere.reachable_ip).is_loopback()) {
       everywhere.reachable_ip = local.ip;
+      everywhere.interface = local.interface;
     }
   }
   if (!wanted.is_unspecified() || everywhere.devices.empty()) return std::nullopt;

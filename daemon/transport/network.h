@@ -28,6 +28,8 @@ struct Binding {
   // The interfaces and RDMA ports that own the address.
   std::vector<std::string> devices;
   bool has_rdma = false;
+  // The owner of `reachable_ip`.
+  std::string interface;
 };
 
 // IPv4 first. Link-local IPv6 addresses are left out.

@@ -1,6 +1,7 @@
 """What the tests run in a driver. Only that process has PySpark."""
 
 import hashlib
+import os
 import random
 import re
 import threading
@@ -10,6 +11,7 @@ import pandas as pd
 from pyspark import BarrierTaskContext, TaskContext
 from pyspark.sql import functions
 
+from shuffled_client.spark import acquire_gpu_permit, gpu_permit
 from tools.spark.workloads import answer_queries, drop_unused_shuffles, load_tables
 
 __all__ = ["answer_queries", "drop_unused_shuffles", "load_tables"]
@@ -196,3 +198,28 @@ def gpus_seen(session):
 
 def take_turns(session, marker):
     return list(session._jvm.PermitJobs.takeTurns(session._jsc, str(marker)))
+
+
+def guarded_spans(session, ending="leaves"):
+    """When each task's Python worker was in the guarded section, with its parent and its pid."""
+
+    def span():
+        started = time.monotonic()
+        time.sleep(0.4)
+        return started, time.monotonic(), os.getppid(), os.getpid()
+
+    def work(batches):
+        for _batch in batches:
+            if ending == "leaves":
+                with gpu_permit(), gpu_permit():
+                    row = span()
+            else:
+                acquire_gpu_permit()
+                row = span()
+            task = TaskContext.get()
+            if ending == "dies" and task.attemptNumber() == 0 and task.partitionId() < 2:
+                os.kill(os.getpid(), 9)
+            yield pd.DataFrame([row])
+
+    columns = "started double, ended double, parent long, pid long"
+    return sorted(map(tuple, session.range(0, 8, 1, 8).mapInPandas(work, columns).collect()))

@@ -8,6 +8,12 @@ from tools.cluster import ROOT, run
 from tools.lint import clang_tidy, java
 
 NATIVE_RULES_ALLOWED = "-warnings=-native-cc-binary,-native-cc-library,-native-cc-test"
+PYTHON_PACKAGES = [
+    "client/python/hatch_build.py",
+    "client/python/src",
+    "plugins/dask/src",
+    "plugins/ray/src",
+]
 
 
 def files(*patterns: str) -> list[str]:
@@ -41,7 +47,7 @@ def main() -> int:
         "checkstyle": java.checkstyle(*java_sources),
         "ruff format": ["ruff", "format", "--quiet", "--diff"],
         "ruff check": ["ruff", "check", "--quiet"],
-        "mypy": ["mypy", "--no-error-summary", "tools", "tests/bench"],
+        "mypy": ["mypy", "--no-error-summary", "tools", "tests/bench", *PYTHON_PACKAGES],
         "shellcheck": [
             "shellcheck",
             "--external-sources",

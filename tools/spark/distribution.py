@@ -59,6 +59,7 @@ class Spark:
             if not name.startswith(("SPARK_", "PYSPARK_", "HADOOP_", "YARN_", "SHUFFLED_SOCKET"))
         }
         python_path = [self.home.parent, *(self.home / "python" / "lib").glob("py4j*.zip"), ROOT]
+        python_path.append(ROOT / "client" / "python" / "src")
         return inherited | {
             "JAVA_HOME": str(self.java_home),
             "PYSPARK_PYTHON": sys.executable,

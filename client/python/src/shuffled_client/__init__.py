@@ -1,0 +1,58 @@
+"""The Python client of shuffled. Start with `connect`, or with `local_cluster` for a trial."""
+
+from shuffled_client.client import Client, connect
+from shuffled_client.cluster import LocalCluster, LocalNode, local_cluster
+from shuffled_client.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    CancelledError,
+    DataLossError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    Scope,
+    ShuffledError,
+    UnavailableError,
+)
+from shuffled_client.lease import Device, Lease
+from shuffled_client.shuffle import App, Shuffle
+from shuffled_client.values import Block, Chunk, Location, NodeStatus, Output
+from shuffled_client.writer import Writer
+
+__all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
+    "App",
+    "Block",
+    "CancelledError",
+    "Chunk",
+    "Client",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Device",
+    "FailedPreconditionError",
+    "InternalError",
+    "InvalidArgumentError",
+    "Lease",
+    "LocalCluster",
+    "LocalNode",
+    "Location",
+    "NodeStatus",
+    "NotFoundError",
+    "OutOfRangeError",
+    "Output",
+    "PermissionDeniedError",
+    "ResourceExhaustedError",
+    "Scope",
+    "Shuffle",
+    "ShuffledError",
+    "UnavailableError",
+    "Writer",
+    "connect",
+    "local_cluster",
+]

@@ -1,0 +1,162 @@
+"""One fetch: its batches, their checksums, and going on after a restart."""
+
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from mmap import mmap
+from typing import Any
+
+from fastcrc.crc32 import iscsi as crc32c
+
+from shuffled_client import _api, errors
+from shuffled_client._api import Message
+from shuffled_client._call import Call
+from shuffled_client._connector import Connector
+from shuffled_client._retries import PASSING, Retries
+from shuffled_client.errors import Scope
+from shuffled_client.values import Block, Chunk, Output
+
+# The daemon enforces a fetch's timeout, and knows whom to blame, so it gets a little longer.
+_GRACE_SECONDS = 2
+
+
+class Fetcher:
+    """The request is sent at once, so the daemons work while the caller does something else."""
+
+    def __init__(
+        self,
+        connector: Connector,
+        start: dict[str, Any],
+        outputs: Sequence[Output],
+        partitions: range,
+        timeout: float | None,
+        copy: Callable[[memoryview], Any],
+    ) -> None:
+        self._copy = copy
+        self._connector = connector
+        self._outputs = outputs
+        self._partitions = partitions
+        self._request = _api.FETCH.request(
+            start={
+                **start,
+                "partition_begin": partitions.start,
+                "partition_end": partitions.stop,
+                "sources": [
+                    {"location": vars(location), "map_ids": [output.map_id for output in run]}
+                    for location, run in itertools.groupby(outputs, lambda output: output.location)
+                ],
+                "resume_at": {"partition": partitions.start},
+                "timeout_ms": 0 if timeout is None else errors.milliseconds("timeout", timeout),
+                "client_verifies": True,
+            }
+        )
+        self._patience = None if timeout is None else timeout + _GRACE_SECONDS
+        retry_for = connector.options.retry_for
+        self._retries = Retries(retry_for if timeout is None else min(retry_for, timeout))
+        # Blocks are numbered in the order of delivery. All before this one have been handed out.
+        self._next_block = 0
+        self._retries.run(self._open)
+
+    def chunks(self) -> Generator[Chunk, None, None]:
+        try:
+            while True:
+                try:
+                    yield from self._read()
+                    return
+                except PASSING as failure:
+                    self._call.close()
+                    self._retries.pause(failure)
+                    self._retries.run(self._open)
+        finally:
+            if self._owns_call:
+                self._call.close()
+
+    def blocks(self) -> Generator[Block, None, None]:
+        parts = []
+        for map_id, partition, data, ends_block in self.chunks():
+            parts.append(data)
+            if ends_block:
+                whole, parts = parts[0] if len(parts) == 1 else b"".join(parts), []
+                yield Block(map_id, partition, whole)
+
+    def _open(self) -> None:
+        connection, self._window = self._connector.session()
+        try:
+            idle = self._window.idle_fetches.pop() if self._window else None
+        except IndexError:
+            idle = None
+        self._call, self._owns_call = idle or Call(connection, _api.FETCH), True
+        self._request.start.window_id = self._window.id if self._window else 0
+        self._call.send(self._request)
+
+    def _read(self) -> Iterator[Chunk]:
+        while True:
+            response = self._call.receive(self._patience)
+            for batch in response.batches:
+                yield from self._chunks_of(batch)
+                self._request.start.resume_at.CopyFrom(batch.next)
+                self._retries.reset()
+            if response.HasField("error"):
+                raise errors.error_of(response.error)
+            read = [batch.region.offset for batch in response.batches if batch.HasField("region")]
+            if read:
+                self._call.send(_api.FETCH.request(released_offsets=read))
+            if response.complete:
+                break
+        if self._request.start.resume_at.map_index != len(self._outputs):
+            raise errors.InternalError("the daemon ended the fetch early", Scope.LOCAL_DAEMON)
+        if self._window:
+            self._owns_call = False
+            self._window.idle_fetches.append(self._call)
+        yield from self._empty_blocks_before(len(self._outputs) * len(self._partitions))
+
+    def _chunks_of(self, batch: Message) -> Iterator[Chunk]:
+        memory: bytes | mmap = batch.data
+        position = 0
+        if self._window and batch.HasField("region"):
+            memory, position = self._window.memory, batch.region.offset
+        view = memoryview(memory)
+        lengths, checksums = list(batch.lengths), list(batch.checksums)
+        goes_on = (batch.next.map_index, batch.next.partition) if batch.next.offset else None
+        width, first_partition, piece = len(self._partitions), self._partitions.start, 0
+        for block, pieces in itertools.groupby(
+            zip(batch.map_indexes, batch.partitions, strict=True)
+        ):
+            first, piece = piece, piece + len(list(pieces))
+            start, position = position, position + sum(lengths[first:piece])
+            number = block[0] * width + block[1] - first_partition
+            # A batch that is sent again after a failure begins with blocks that were handed out.
+            if number < self._next_block:
+                continue
+            # The copy is what is checked, so nothing can change between the check and the use.
+            data = self._copy(view[start:position])
+            if not _matches(data, lengths[first:piece], checksums[first:piece]):
+                raise self._damaged(*block)
+            if number > self._next_block:
+                yield from self._empty_blocks_before(number)
+            self._next_block = number if block == goes_on else number + 1
+            yield Chunk(self._outputs[block[0]].map_id, block[1], data, block != goes_on)
+
+    def _empty_blocks_before(self, number: int) -> Iterator[Chunk]:
+        while self._next_block < number:
+            map_index, offset = divmod(self._next_block, len(self._partitions))
+            self._next_block += 1
+            yield Chunk(self._outputs[map_index].map_id, self._partitions[offset], b"", True)
+
+    def _damaged(self, map_index: int, partition: int) -> errors.DataLossError:
+        # The regions of a call that has ended may have been lent again, which is no damage.
+        self._call.connection.check()
+        output = self._outputs[map_index]
+        return errors.DataLossError(
+            f"partition {partition} of map {output.map_id} of shuffle "
+            f"{self._request.start.shuffle_id} does not match its checksum",
+            Scope.OUTPUT,
+            output.location,
+            output.map_id,
+        )
+
+
+def _matches(data: bytes, lengths: list[int], checksums: list[int]) -> bool:
+    if len(lengths) == 1:
+        return [crc32c(data)] == checksums
+    view, ends = memoryview(data), itertools.accumulate(lengths, initial=0)
+    return [crc32c(view[start:end]) for start, end in itertools.pairwise(ends)] == checksums

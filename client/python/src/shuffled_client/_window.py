@@ -1,0 +1,44 @@
+"""Memory that one connection shares with the daemon. Callers never see a view of it."""
+
+import mmap
+import os
+import socket
+from collections import deque
+
+from shuffled_client import _api, errors
+from shuffled_client._call import Call
+from shuffled_client._connection import Connection
+from shuffled_client._socket_paths import window_socket_of
+
+
+class Window:
+    def __init__(self, connection: Connection, path: str, size: int) -> None:
+        # The call stays open, since the window ends with it.
+        self._call = Call(connection, _api.OPEN_WINDOW)
+        self._call.send(_api.OPEN_WINDOW.request(size=size))
+        granted = self._call.receive()
+        self.id: int = granted.window_id
+        # Calls whose last fetch is complete. Using one again spares setting one up.
+        self.idle_fetches: deque[Call] = deque(maxlen=64)
+        try:
+            self.memory = _collect(window_socket_of(path), granted.ticket, granted.size, connection)
+        except OSError as cause:
+            self._call.close()
+            raise errors.FailedPreconditionError(
+                f"cannot get a window from {window_socket_of(path)}: {cause}",
+                errors.Scope.LOCAL_DAEMON,
+            ) from None
+
+
+def _collect(path: str, ticket: bytes, size: int, connection: Connection) -> mmap.mmap:
+    with socket.socket(socket.AF_UNIX) as giver:
+        giver.settimeout(connection.timeout)
+        giver.connect(path)
+        giver.sendall(ticket, socket.MSG_NOSIGNAL)
+        _, descriptors, _, _ = socket.recv_fds(giver, 1, 1)
+    if not descriptors:
+        raise ConnectionError("the daemon refused the ticket")
+    try:
+        return mmap.mmap(descriptors[0], size)
+    finally:
+        os.close(descriptors[0])

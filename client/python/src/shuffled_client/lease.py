@@ -1,0 +1,110 @@
+"""Claims on the node's GPUs, NICs and permits."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+
+from shuffled_client import _api, errors
+from shuffled_client._api import Message
+from shuffled_client._call import ask
+from shuffled_client._connector import Connector
+
+Amount = int | float | Fraction | str
+
+_CONFINING = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+_GIVE_UP_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Device:
+    """`index` is nvidia-smi's number for a GPU, and `ordinal` is CUDA's in this process."""
+
+    resource: str
+    id: str
+    amount: str
+    index: int | None
+    ordinal: int | None
+
+
+class Lease:
+    """Held until it is released, its `with` block ends, or the process that took it does."""
+
+    def __init__(
+        self, connector: Connector, wants: Mapping[str, Amount], timeout: float | None, label: str
+    ) -> None:
+        self._connector = connector
+        self._token = os.urandom(16)
+        self._holder: int | None = os.getpid()
+        request = _api.ACQUIRE.request(
+            token=self._token,
+            wants=[
+                {"resource": name, "amount": _text_of(amount)} for name, amount in wants.items()
+            ],
+            wait=timeout != 0,
+            timeout_ms=errors.milliseconds("timeout", timeout) if timeout else 0,
+            label=label,
+            environment={name: os.environ[name] for name in _CONFINING if name in os.environ},
+        )
+        try:
+            grant = self._await_grant(request, timeout)
+        except BaseException as failure:
+            # Unless the daemon refused, it may have granted the lease just as the wait ended.
+            if getattr(failure, "scope", None) != errors.Scope.REQUEST:
+                release = _api.RELEASE.request(token=self._token)
+                with suppress(errors.ShuffledError):
+                    ask(connector.connection(), _api.RELEASE, release, _GIVE_UP_SECONDS)
+            raise
+        self.id: str = grant.lease_id
+        self.devices = tuple(map(_device_of, grant.devices))
+        # What a process should add to its environment to use the devices.
+        self.environment: dict[str, str] = dict(grant.environment)
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """May be repeated, even after the client is closed. In a forked child it does nothing."""
+        if self._holder != os.getpid():
+            return
+        try:
+            self._connector.ask(_api.RELEASE, token=self._token)
+        except errors.CancelledError:
+            Connector(self._connector.options).ask(_api.RELEASE, token=self._token)
+        self._holder = None
+
+    def _await_grant(self, request: Message, timeout: float | None) -> Message:
+        retries = self._connector.retries()
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            started = time.monotonic()
+            left = max(deadline - started, 0.001)
+            if timeout:
+                request.timeout_ms = errors.milliseconds("timeout", left)
+            try:
+                connection = self._connector.connection()
+                return ask(connection, _api.ACQUIRE, request, left + connection.timeout)
+            except errors.UnavailableError as failure:
+                # Each restart during a long wait gets its own time for retries.
+                if time.monotonic() - started > 1:
+                    retries.reset()
+                retries.pause(failure)
+
+
+def _text_of(amount: Amount) -> str:
+    if not isinstance(amount, float) or not 0 < amount < 1:
+        return str(amount)
+    # So that three leases of 1 / 3 fill a device exactly.
+    near = Fraction(amount).limit_denominator(16)
+    return str(near) if float(near) == amount else f"{amount:.6f}"
+
+
+def _device_of(message: Message) -> Device:
+    index = message.index if message.HasField("index") else None
+    ordinal = message.ordinal if message.HasField("ordinal") else None
+    return Device(message.resource, message.id, message.amount, index, ordinal)

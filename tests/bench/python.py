@@ -1,0 +1,160 @@
+"""Measures the Dask plugin beside Dask's P2P shuffle, and the Python client beside the C++ one."""
+
+import itertools
+import os
+import statistics
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+from distributed import Client
+
+import shuffled_client
+import shuffled_dask
+from tests.bench.report import Row, options, report
+from tools.cluster import CommandError, Daemon, cluster
+from tools.dask_cluster import dask_cluster
+
+PARTITIONS = 64
+COLUMNS = 8
+ROWS = 10**9 // (PARTITIONS * COLUMNS * 8)
+SHUFFLES: dict[str, Callable[[Any], Any]] = {
+    "ours": lambda frame: shuffled_dask.shuffle(frame, "key"),
+    "theirs": lambda frame: frame.shuffle("key", shuffle_method="p2p"),
+}
+# The shape of `shuffle-ctl bench --block-size 1MiB`.
+BLOCK_BYTES, MAPS, BLOCKS_IN_MAP = 1 << 20, 32, 16
+READERS = [1, 4]
+IN_FLIGHT = 2
+FETCH_SECONDS = 2
+
+
+def make_partition(number: int) -> pd.DataFrame:
+    random = np.random.default_rng(number)
+    values = {f"value{column}": random.random(ROWS) for column in range(1, COLUMNS)}
+    return pd.DataFrame({"key": random.integers(0, 2**40, ROWS), **values})
+
+
+def checksum(frame: pd.DataFrame) -> pd.Series:
+    """Of every column, so that Dask can leave none out."""
+    sums = [frame[column].to_numpy().view(np.uint64).sum() for column in frame.columns]
+    return pd.Series([len(frame), *sums], dtype=np.uint64).to_frame().T
+
+
+def run_shuffle(client: Client, how: str) -> tuple[float, float, Any]:
+    """Returns the seconds, the workers' peak resident megabytes together, and the checksums."""
+    workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
+    peak, is_done = 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not is_done.wait(0.02):
+            peak = max(peak, sum(worker.memory_info().rss for worker in workers))
+
+    frame = dd.from_map(make_partition, range(PARTITIONS), meta=make_partition(0).iloc[:0])
+    meta = checksum(make_partition(0))
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        started = time.perf_counter()
+        sums = SHUFFLES[how](frame).map_partitions(checksum, meta=meta).compute()
+        seconds = time.perf_counter() - started
+    finally:
+        is_done.set()
+        watcher.join()
+    return seconds, peak / 1e6, sums.to_numpy().sum(axis=0).tolist()
+
+
+def measure_dask(work: Path, daemons: list[Daemon], rounds: int) -> list[Row]:
+    """Each has a cluster of its own, so that neither inherits the other's heap."""
+    sockets = [daemon.socket for daemon in daemons]
+    runs: dict[str, list[tuple[float, float, Any]]] = {how: [] for how in SHUFFLES}
+    with dask_cluster(work, sockets) as first, dask_cluster(work, sockets) as second:
+        for number in range(rounds + 1):
+            print(
+                f"Dask: round {number} of {rounds}" if number else "Dask: warm-up", file=sys.stderr
+            )
+            for how, client in zip(SHUFFLES, (first, second), strict=True):
+                with client.as_current():
+                    runs[how].append(run_shuffle(client, how))
+                time.sleep(1)
+    if len({str(run[2]) for run in runs["ours"] + runs["theirs"]}) != 1:
+        raise CommandError("the two shuffles gave different results")
+    rows = []
+    for figure, (case, unit) in enumerate([("time", "s"), ("workers' peak memory", "MB")]):
+        ours, theirs = (statistics.median(run[figure] for run in runs[how][1:]) for how in SHUFFLES)
+        figures = round(ours, 1), round(theirs, 1), round(theirs / ours, 2)
+        rows.append(Row(f"Dask, 1 GB, 64 x 64: {case}", "P2P shuffle", unit, *figures))
+    return rows
+
+
+def fetch_rate(daemon: Daemon, outputs: list[shuffled_client.Output], readers: int) -> float:
+    def read(seconds: float) -> int:
+        partitions = itertools.cycle(range(BLOCKS_IN_MAP))
+        in_flight = deque(shuffle.fetch(outputs, next(partitions)) for _ in range(IN_FLIGHT))
+        size, deadline = 0, time.perf_counter() + seconds
+        while in_flight:
+            size += sum(len(block.data) for block in in_flight.popleft())
+            if time.perf_counter() < deadline:
+                in_flight.append(shuffle.fetch(outputs, next(partitions)))
+        return size
+
+    with shuffled_client.connect(daemon.socket) as client, ThreadPoolExecutor(readers) as pool:
+        shuffle = client.app("bench").shuffle(0)
+        read(0.5)
+        started = time.perf_counter()
+        size = sum(pool.map(read, [FETCH_SECONDS] * readers))
+        return size / (time.perf_counter() - started) / 1e6
+
+
+def measure_fetch(reader: Daemon, source: Daemon, rounds: int) -> list[Row]:
+    places = {"remote fetch": reader, "local fetch": source}
+    rates: dict[tuple[str, str, int], list[float]] = {}
+    with shuffled_client.connect(source.socket) as client:
+        shuffle = client.app("bench").shuffle(0)
+        blocks = [os.urandom(BLOCK_BYTES)] * BLOCKS_IN_MAP
+        outputs = [shuffle.publish(map_id, blocks) for map_id in range(MAPS)]
+        for number, readers in itertools.product(range(rounds), READERS):
+            print(f"fetch: round {number + 1} of {rounds}, {readers} reading", file=sys.stderr)
+            shape = ["--block-size", BLOCK_BYTES, "--threads", readers, "--in-flight", IN_FLIGHT]
+            figures = reader.json(
+                "bench", "--source-socket", source.socket, *shape, "--seconds", FETCH_SECONDS
+            )
+            native = {phase["name"]: phase["megabytes_per_second"] for phase in figures["phases"]}
+            for case, daemon in places.items():
+                rates.setdefault((case, "theirs", readers), []).append(native[case])
+                rate = fetch_rate(daemon, outputs, readers)
+                rates.setdefault((case, "ours", readers), []).append(rate)
+    rows = []
+    for case in places:
+        # Each client is judged by the number of threads that suits it best.
+        ours, theirs = (
+            max(statistics.median(rates[case, who, readers]) for readers in READERS)
+            for who in ("ours", "theirs")
+        )
+        figures = round(ours), round(theirs), round(ours / theirs, 2)
+        rows.append(Row(f"{case}, 1 MiB", "C++ client", "MB/s", *figures))
+    return rows
+
+
+def measure(work: Path, rounds: int) -> list[Row]:
+    with cluster(work, 2) as daemons:
+        return measure_dask(work, daemons, rounds) + measure_fetch(daemons[0], daemons[1], rounds)
+
+
+def main() -> int:
+    arguments = options("python", __doc__).parse_args()
+    return report(lambda work: measure(work, arguments.rounds), arguments.json)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

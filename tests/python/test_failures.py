@@ -1,0 +1,192 @@
+"""Restarts, silence, damage and Ctrl-C."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import shuffled_client
+from shuffled_client import Scope
+from tools.cluster import BIN
+
+BLOCKS = [os.urandom(1 << 20) * 12 for _ in range(10)]
+
+
+def restart(daemon):
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+
+
+@contextmanager
+def frozen(daemon):
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitpid(daemon.process.pid, os.WUNTRACED)
+    try:
+        yield
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("reader", ["shuffle", "other"])
+def test_a_fetch_goes_on_after_restarts(daemon, shuffle, reader, request):
+    output = shuffle.publish(0, BLOCKS)
+    read = []
+    for block in request.getfixturevalue(reader).fetch([output], range(10)):
+        read.append(block.data)
+        if block.partition in {0, 4}:
+            restart(daemon)
+    assert read == BLOCKS
+
+
+def test_a_publish_starts_again_and_a_writer_says_that_it_cannot(daemon, shuffle):
+    attempts = []
+
+    def write(writer):
+        attempts.append(writer)
+        writer.write(0, BLOCKS[0])
+        if len(attempts) == 1:
+            restart(daemon)
+        writer.write(0, BLOCKS[1])
+
+    output = shuffle.publish_with(0, 1, write)
+    assert len(attempts) == 2
+    assert next(shuffle.fetch([output], 0)).data == BLOCKS[0] + BLOCKS[1]
+
+    writer = shuffle.writer(1, 1)
+    writer.write(0, BLOCKS[0])
+    restart(daemon)
+    with pytest.raises(shuffled_client.AbortedError):
+        writer.commit()
+    assert daemon.json("status")["stored"]["outputs"] == 1
+
+
+@pytest.mark.parametrize("window_size", [None, 0])
+def test_a_publish_does_not_bring_a_removed_shuffle_back(daemon, window_size, eventually):
+    def write(writer):
+        writer.write(0, BLOCKS[0])
+        daemon.ctl("rm", "--app", "etl")
+        writer.write(0, BLOCKS[1])
+
+    with shuffled_client.connect(daemon.socket, window_size=window_size) as client:
+        with pytest.raises(shuffled_client.AbortedError, match="removed"):
+            client.app("etl").shuffle(0).publish_with(0, 1, write)
+        eventually(lambda: daemon.json("status")["open"]["publishes"] == 0)
+    assert daemon.json("status")["stored"]["outputs"] == 0
+
+
+def test_a_missing_daemon_is_named(work):
+    with pytest.raises(shuffled_client.UnavailableError, match=f"{work}/none.*is shuffled running"):
+        shuffled_client.connect(work / "none")
+
+
+def test_silence_ends_in_a_timeout_that_says_whose_it_is(daemon, shuffle, other):
+    output = shuffle.publish(0, [b"x"])
+    with shuffled_client.connect(daemon.socket, timeout=0.5) as hasty:
+        with frozen(daemon):
+            with pytest.raises(shuffled_client.DeadlineExceededError) as local:
+                hasty.status()
+            with pytest.raises(shuffled_client.DeadlineExceededError) as remote:
+                list(other.fetch([output], 0, timeout=0.5))
+        assert hasty.status().pid == daemon.process.pid
+    assert local.value.scope == Scope.LOCAL_DAEMON
+    assert (remote.value.scope, remote.value.location) == (Scope.LOCATION, output.location)
+
+
+def test_ctrl_c_ends_a_wait_and_the_client_goes_on(daemon, shuffle):
+    output = shuffle.publish(0, BLOCKS)
+    with frozen(daemon):
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            list(shuffle.fetch([output], 1))
+    assert next(shuffle.fetch([output], 2)).data == BLOCKS[2]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_interrupts_at_any_moment_leave_the_client_whole(shuffle):
+    blocks = [os.urandom(70_000) for _ in range(4)]
+    output = shuffle.publish(0, blocks)
+    before = signal.signal(signal.SIGPROF, signal.default_int_handler)
+
+    def fetch_until_interrupted():
+        # Repeated, since Python drops an interrupt that lands in a destructor.
+        signal.setitimer(signal.ITIMER_PROF, 0.002, 0.2)
+        while True:
+            assert [block.data for block in shuffle.fetch([output], range(4))] == blocks
+
+    try:
+        for _ in range(200):
+            with pytest.raises(KeyboardInterrupt):
+                fetch_until_interrupted()
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
+
+
+def test_closing_the_client_ends_other_threads_calls(daemon, client):
+    with frozen(daemon), ThreadPoolExecutor(3) as pool:
+        waits = [pool.submit(client.status) for _ in range(3)]
+        threading.Timer(0.3, client.close).start()
+        assert {type(wait.exception(30)) for wait in waits} == {shuffled_client.CancelledError}
+
+
+def test_a_damaged_block_is_never_handed_out(daemon, shuffle, other):
+    output = shuffle.publish(3, [b"good", BLOCKS[0]])
+    (segment,) = (daemon.data / "segments").iterdir()
+    with segment.open("r+b") as file:
+        file.seek(file.read().rindex(BLOCKS[0][-32:]))
+        file.write(b"damage")
+    fetch = other.fetch([output], range(2))
+    assert next(fetch).data == b"good"
+    with pytest.raises(shuffled_client.DataLossError, match="partition 1 of map 3") as lost:
+        next(fetch)
+    assert (lost.value.scope, lost.value.map_id) == (Scope.OUTPUT, 3)
+
+
+def test_a_local_cluster_leaves_nothing_behind():
+    with (
+        shuffled_client.local_cluster(nodes=2, program=BIN / "shuffled") as nodes,
+        nodes[0].connect() as first,
+        nodes[1].connect() as second,
+    ):
+        output = first.app("etl").shuffle(0).publish(0, [b"x"])
+        nodes[0].stop(signal.SIGKILL)
+        nodes[0].start()
+        assert next(second.app("etl").shuffle(0).fetch([output], 0)).data == b"x"
+        pids = [first.status().pid, second.status().pid]
+    assert not Path(nodes.socket_paths[0]).parent.parent.exists()
+    assert not any(Path(f"/proc/{pid}").exists() for pid in pids)
+
+
+def test_a_local_cluster_stops_when_its_program_is_killed(work, eventually):
+    script = """
+import os, shuffled_client
+with shuffled_client.local_cluster(1) as nodes:
+    print(nodes[0].log_path, flush=True)
+    os.kill(os.getpid(), 9)
+"""
+    variables = os.environ | {"SHUFFLED_BIN": str(BIN), "TMPDIR": str(work)}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=variables, capture_output=True, text=True, check=False
+    )
+    eventually(lambda: "stopping" in Path(done.stdout.strip()).read_text())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"program": "/no/shuffled"}, "cannot find the program '/no/shuffled'"),
+        ({"program": BIN / "shuffled", "flags": ["--memory", "1"]}, "did not start.*'memory'"),
+    ],
+)
+def test_a_local_cluster_says_why_it_cannot_start(options, message):
+    with (
+        pytest.raises(shuffled_client.FailedPreconditionError, match=message),
+        shuffled_client.local_cluster(**options),
+    ):
+        pass
