@@ -54,8 +54,8 @@ def require_same(schema: pa.Schema, name: str, expected: pa.Schema, expected_nam
             )
         if not field.equals(wanted):
             raise InvalidArgumentError(
-                f"column {field.name!r} is {_describe(field)} in {name}, but {_describe(wanted)} in "
-                f"{expected_name}"
+                f"column {field.name!r} is {_describe(field)} in {name}, but {_describe(wanted)} "
+                f"in {expected_name}"
             )
     raise InvalidArgumentError(f"{name} and {expected_name} repeat different columns")
 
