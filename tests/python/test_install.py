@@ -24,7 +24,8 @@ import dask.datasets, distributed, pyspark, shuffled_client, shuffled_client.spa
 import os, pandas
 with shuffled_client.local_cluster(nodes=1) as nodes:
     os.environ["SHUFFLED_SOCKET"] = nodes[0].socket_path
-    with distributed.Client(processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0"):
+    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(processes=False, **loopback):
         frame = dask.datasets.timeseries(end="2000-01-03", seed=1)
         ours = shuffled_dask.shuffle(frame, "name").compute().sort_index()
         pandas.testing.assert_frame_equal(ours, frame.compute(), check_freq=False)
