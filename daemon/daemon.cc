@@ -12,6 +12,7 @@
 #include "daemon/inventory/inventory.h"
 #include "daemon/lease/keeper.h"
 #include "daemon/peer/peer_server.h"
+#include "daemon/transport/tls_transport.h"
 #include "daemon/transport/ucx_transport.h"
 
 namespace shuffled {
@@ -22,8 +23,9 @@ constexpr unsigned kStopSeconds = 10;
 
 class Daemon {
  public:
-  explicit Daemon(const Config& config)
+  Daemon(const Config& config, Secrets& secrets)
       : config_(config),
+        secrets_(secrets),
         budget_(config.memory),
         loops_(config.workers),
         disk_(config.disk_threads) {}
@@ -36,6 +38,9 @@ class Daemon {
     if (peer_client_) peer_client_->stop();
     api_.reset();
     if (peer_server_) peer_server_->stop();
+    wait_for_zero(chores_);
+    disk_.readers.wait_until_idle();
+    disk_.writers.wait_until_idle();
     // Pulls outlive their calls, and hold registered memory.
     wait_for_zero(counters_.open_fetches);
     wait_for_zero(counters_.open_windows);
@@ -55,11 +60,15 @@ class Daemon {
     SHUFFLED_TRY(open_store());
     Location self{"", store_->directories().node_id(), store_->directories().generation()};
     if (binding) SHUFFLED_TRY(listen_for_peers(*binding, self));
-    peer_client_.emplace(loops_, transport_.get(), peer_table_, peer_timeouts(), self);
-    node_.emplace(self, binding ? binding->interface : "", config_.scratch_dir, config_.window_size,
-                  config_.batch_size, config_.fetch_timeout, loops_, disk_, budget_, counters_,
-                  *store_, *peer_client_, peer_table_, *leases_, transport_.get());
-    auto api = ApiServer::start(*node_, config_.socket, config_.socket_mode);
+    peer_client_.emplace(loops_, transport_.get(), peer_table_, peer_timeouts(), secrets_.trust(),
+                         self);
+    const ClientLimits limits{config_.most_clients, config_.most_user_clients,
+                              std::max(config_.memory / 4, 64 * kMiB)};
+    node_.emplace(self.address, binding ? binding->interface : "", config_.scratch_dir,
+                  config_.window_size, config_.batch_size, config_.fetch_timeout, loops_, disk_,
+                  budget_, counters_, *store_, *peer_client_, peer_table_, *leases_,
+                  transport_.get(), std::make_shared<Admission>(limits));
+    auto api = ApiServer::start(*node_, config_.socket, config_.socket_mode, config_.admin_group);
     SHUFFLED_TRY(api);
     api_ = std::move(*api);
     log::info("shuffled {} is ready: node {}, socket {}, {}", kVersion, self.node_id,
@@ -67,9 +76,25 @@ class Daemon {
     return {};
   }
 
-  void sweep() { store_->sweep(Clock::now()); }
+  // Once a second. It touches no disk itself, so it goes on when one hangs.
+  void tick() {
+    const auto patience = std::chrono::ceil<std::chrono::seconds>(config_.disk_timeout).count();
+    disk_.readers.watch(static_cast<int>(patience));
+    disk_.writers.watch(static_cast<int>(patience));
+    if (chores_ == 0) loops_[0].spawn(do_chores(std::make_unique<Counted>(chores_)));
+  }
 
  private:
+  Task<> do_chores(std::unique_ptr<Counted> /*counted*/) {
+    auto chores = [this] {
+      store_->sweep(Clock::now());
+      next_step_waits_on(nullptr);
+      secrets_.reload();
+      return Status();
+    };
+    std::ignore = co_await disk_.writers.compute(loops_[0], Flow{0}, chores);
+  }
+
   PeerTimeouts peer_timeouts() const { return {config_.peer_timeout, config_.peer_idle_timeout}; }
 
   Status open_leases() {
@@ -92,22 +117,28 @@ class Daemon {
     using std::chrono::seconds;
     const IdleTimeouts timeouts{std::chrono::ceil<seconds>(config_.app_idle_timeout),
                                 std::chrono::ceil<seconds>(config_.app_max_idle_timeout)};
-    auto store = Store::open({config_.data_dirs, timeouts, config_.max_mappings}, budget_);
+    const Quotas quotas{config_.app_memory_quota, config_.user_memory_quota, config_.app_disk_quota,
+                        config_.user_disk_quota, config_.most_outputs};
+    auto store = Store::open({config_.data_dirs, timeouts, config_.max_mappings, quotas,
+                              static_cast<std::uint32_t>(config_.most_partitions)},
+                             budget_);
     SHUFFLED_TRY(store);
     store_ = std::move(*store);
     return {};
   }
 
   Status listen_for_peers(const Binding& binding, Location& self) {
-    auto transport = make_ucx_transport(loops_, config_.ucx, config_.busy_poll);
+    auto transport = secrets_.tls() ? make_tls_transport(loops_, secrets_.tls(), binding.interface)
+                                    : make_ucx_transport(loops_, config_.ucx, config_.busy_poll);
     SHUFFLED_TRY(transport);
     transport_ = std::move(*transport);
     auto buffers = BufferPool::create(config_.batch_size, budget_, *transport_);
     SHUFFLED_TRY(buffers);
     buffers_ = std::move(*buffers);
-    peer_server_ = std::make_unique<PeerServer>(
-        PeerServer::Parts{loops_, disk_, *store_, *buffers_, peer_table_, counters_},
-        peer_timeouts());
+    peer_server_ =
+        std::make_unique<PeerServer>(PeerServer::Parts{loops_, disk_, *store_, *buffers_,
+                                                       peer_table_, counters_, secrets_.trust()},
+                                     peer_timeouts());
     const asio::ip::tcp::endpoint address(asio::ip::make_address(binding.address.host),
                                           binding.address.port);
     const auto port =
@@ -116,14 +147,19 @@ class Daemon {
       return fail_in(std::format("cannot listen on {}", binding.address.to_string()), port.error());
     }
     self.address = advertised_address(config_, binding, *port).to_string();
-    peer_server_->start(self);
+    PeerIdentity identity{self, {self.address}};
+    for (const std::string& ip : binding.ips)
+      identity.endpoints.insert(HostPort{ip, *port}.to_string());
+    peer_server_->start(identity);
     return {};
   }
 
   // Tasks that are finishing may use these until the loops have stopped.
   const Config& config_;
+  Secrets& secrets_;
+  Counter chores_ = 0;
   Descriptor socket_lock_;
-  MemoryBudget budget_;
+  Budget budget_;
   Counters counters_;
   PeerTable peer_table_;
   std::unique_ptr<Store> store_;
@@ -151,7 +187,8 @@ rlim_t raise_limit(int resource) {
 void prepare_process(const Config& config, const std::optional<Binding>& binding) {
   raise_limit(RLIMIT_NOFILE);
   const rlim_t lockable = raise_limit(RLIMIT_MEMLOCK);
-  if (binding && binding->has_rdma && lockable < config.memory && ::geteuid() != 0) {
+  const bool uses_ucx = binding && config.transport != TransportKind::kTls;
+  if (uses_ucx && binding->has_rdma && lockable < config.memory && ::geteuid() != 0) {
     log::warning(
         "RDMA pins memory, and the memlock limit of {} is below the memory budget; make it "
         "unlimited",
@@ -160,7 +197,7 @@ void prepare_process(const Config& config, const std::optional<Binding>& binding
   // A full file or a closed log pipe must be an error, not the end of the daemon.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
-  if (binding) apply_ucx_settings(config.ucx);
+  if (uses_ucx) apply_ucx_settings(config.ucx);
 }
 
 }  // namespace
@@ -171,7 +208,7 @@ HostPort advertised_address(const Config& config, const Binding& binding, std::u
   return address;
 }
 
-Status run_daemon(const Config& config, const std::optional<Binding>& binding) {
+Status run_daemon(const Config& config, const std::optional<Binding>& binding, Secrets& secrets) {
   const pid_t parent = ::getppid();
   prepare_process(config, binding);
   // Blocked before any thread exists, so that only this one receives them.
@@ -180,14 +217,14 @@ Status run_daemon(const Config& config, const std::optional<Binding>& binding) {
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals, number);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
-  Daemon daemon(config);
+  Daemon daemon(config, secrets);
   SHUFFLED_TRY(daemon.start(binding));
   for (const timespec interval{.tv_sec = 1};;) {
     const int number = ::sigtimedwait(&signals, nullptr, &interval);
     if (number == SIGTERM || number == SIGINT) break;
     if (config.stop_with_parent && ::getppid() != parent) break;
     if (number == SIGHUP) log::info("SIGHUP is ignored; restart the daemon to change its settings");
-    daemon.sweep();
+    if (number < 0) daemon.tick();
   }
   log::info("stopping");
   std::signal(SIGALRM, [](int /*number*/) { ::_exit(1); });

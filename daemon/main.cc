@@ -47,6 +47,7 @@ void add_flags(CLI::App& app, Arguments& arguments) {
   setting("--listen", "listen", "HOST:PORT",
           "Serve other nodes. HOST may be an interface, a subnet or 'rdma'");
   setting("--advertise", "advertise", "HOST[:PORT]", "The address that other nodes are given");
+  setting("--transport", "transport", "NAME", "ucx; rdma, which is UCX with no TCP; or tls");
   const auto note_directories = [&arguments](const std::vector<std::string>& paths) {
     arguments.overrides.emplace_back("--data-dir", "data_dirs", paths);
   };
@@ -75,6 +76,13 @@ int report(const Error& error, int status) {
   return status;
 }
 
+Result<UcxSettings> ucx_settings_for(const Config& config, const Binding& binding) {
+  if (config.transport == TransportKind::kTls) return config.ucx;
+  if (config.transport == TransportKind::kRdma)
+    return ucx_settings_for_rdma_only(binding, config.ucx);
+  return ucx_settings_in_effect(binding, config.ucx);
+}
+
 int run(const Arguments& arguments) {
   auto config = load_config(arguments.config_file, arguments.overrides);
   if (!config) return report(config.error(), kWrongUsage);
@@ -88,8 +96,13 @@ int run(const Arguments& arguments) {
     binding = *resolved;
     config->listen = resolved->address;
     config->advertise = advertised_address(*config, *resolved, listen->port);
-    config->ucx = ucx_settings_in_effect(*resolved, config->ucx);
+    if (config->allowed_peers.empty()) config->allowed_peers = resolved->subnets;
+    const auto ucx = ucx_settings_for(*config, *resolved);
+    if (!ucx) return report(fail_in("'transport'", ucx.error()).error(), kWrongUsage);
+    config->ucx = *ucx;
   }
+  auto secrets = Secrets::load(*config);
+  if (!secrets) return report(secrets.error(), kWrongUsage);
   auto declared = declared_resources(*config);
   if (!declared) return report(declared.error(), kWrongUsage);
   if (arguments.check_only) {
@@ -97,7 +110,7 @@ int run(const Arguments& arguments) {
     return 0;
   }
   config->resources = std::move(*declared);
-  const Status outcome = run_daemon(*config, binding);
+  const Status outcome = run_daemon(*config, binding, **secrets);
   return outcome ? 0 : report(outcome.error(), kFailure);
 }
 

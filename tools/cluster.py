@@ -127,11 +127,11 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def cluster(directory: Path, nodes: int) -> Iterator[list[Daemon]]:
+def cluster(directory: Path, nodes: int, *flags: object) -> Iterator[list[Daemon]]:
     with ExitStack() as stack:
         daemons = []
         for node in range(nodes):
             with uninterrupted():
-                daemons.append(Daemon(directory / f"node{node}"))
+                daemons.append(Daemon(directory / f"node{node}", *flags))
                 stack.callback(daemons[-1].stop)
         yield daemons

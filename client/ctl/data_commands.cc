@@ -79,7 +79,7 @@ class BufferedOutput {
   std::string pending_;
 };
 
-// Root sees everyone's apps, so a name may mean another user's. Empty for the caller's own.
+// An administrator sees all apps, so a name may mean another user's. Empty for the caller's own.
 Result<std::string> id_of_app(const Client& client, const Settings& settings,
                               const Remove& remove) {
   // What the name means on other daemons cannot be seen from here.

@@ -62,7 +62,7 @@ class CommandLine {
                "--timeout", wait_timeout_, parse_duration, "SECONDS", "How long to wait (30)");
     add_command("status", "Show the daemon's state and counters",
                 [this] { return run_status(settings_); });
-    add_command("apps", "List your apps, or as root everyone's",
+    add_command("apps", "List your apps, or as an administrator everyone's",
                 [this] { return run_apps(settings_); });
     add_command("peers", "List other daemons, and what carries their data",
                 [this] { return run_peers(settings_); });

@@ -39,8 +39,10 @@ std::string describe_status(const v1::GetStatusResponse& status) {
                              stored.apps(), stored.shuffles(), stored.outputs())},
   };
   for (const auto& directory : status.data_directories()) {
-    rows.push_back({"directory", std::format("{} ({})", directory.path(),
-                                             format_size(directory.stored_bytes()))});
+    const std::string problem =
+        directory.problem().empty() ? "" : ", set aside: " + directory.problem();
+    rows.push_back({"directory", std::format("{} ({}){}", directory.path(),
+                                             format_size(directory.stored_bytes()), problem)});
   }
   rows.push_back(
       {"open", std::format("windows {}, publishes {}, fetches {}", status.open().windows(),

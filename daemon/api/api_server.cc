@@ -7,6 +7,7 @@
 #include <absl/log/log_sink_registry.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -47,13 +48,30 @@ ServerUnaryReactor* unary(Node& node, Loop& loop,
                     const Caller& caller, Cancellation& cancellation) {
     return handler({node, loop, caller, cancellation}, request, response);
   };
+  // An administrator must be able to look, and to clean up, when the node is full.
+  auto admit = [&node](const Caller& caller) -> Result<std::shared_ptr<Account>> {
+    if (!caller.is_administrator) SHUFFLED_TRY(node.admission->check(caller));
+    return node.store.accounts().of_user(caller.uid);
+  };
   return serve_unary(*context, loop, *in, *out,
-                     {node.budget, std::move(request), std::move(response), handle});
+                     {admit, std::move(request), std::move(response), handle});
 }
 
-StreamReactor* streaming(Node& node, Task<Status> (*handler)(Node&, std::shared_ptr<Stream>),
-                         CallbackServerContext* context) {
-  return serve_stream(*context, node.loops.next(), std::bind_front(handler, std::ref(node)));
+using StreamingCall = Task<Status> (*)(Node&, std::shared_ptr<Stream>);
+
+Task<Status> admit_and_serve(Node& node, StreamingCall handler, std::shared_ptr<Stream> stream) {
+  // What gRPC and a handler keep for a call that is only waiting.
+  constexpr std::size_t kOpenCallCost = 16 * kKiB;
+  SHUFFLED_CO_TRY(node.admission->check(stream->caller()));
+  const auto user = node.store.accounts().of_user(stream->caller().uid);
+  const auto memory = user->memory->reserve(kOpenCallCost, "another call");
+  SHUFFLED_CO_TRY(memory);
+  co_return co_await handler(node, std::move(stream));
+}
+
+StreamReactor* streaming(Node& node, StreamingCall handler, CallbackServerContext* context) {
+  return serve_stream(*context, node.loops.next(),
+                      std::bind_front(admit_and_serve, std::ref(node), handler));
 }
 
 // gRPC's notes, such as one for every client that leaves, are only of use in debugging.
@@ -166,7 +184,12 @@ class LeaseService : public Stacked<Leases::Service, Leases::WithRawCallbackMeth
 
 class GrpcServer : public ApiServer {
  public:
-  explicit GrpcServer(Node& node) : node_(node), shuffles_(node), nodes_(node), leases_(node) {}
+  GrpcServer(Node& node, std::optional<gid_t> administrators)
+      : node_(node),
+        administrators_(administrators),
+        shuffles_(node),
+        nodes_(node),
+        leases_(node) {}
   GrpcServer(const GrpcServer&) = delete;
   GrpcServer& operator=(const GrpcServer&) = delete;
 
@@ -180,26 +203,34 @@ class GrpcServer : public ApiServer {
     SHUFFLED_TRY(start_grpc());
     // First, so that a client that can call can also collect its window.
     auto windows = ClientListener::open(sockets_loop_, window_socket_of(socket), mode,
-                                        [this](UnixSocket client, const Caller& caller) {
-                                          sockets_loop_.spawn(WindowTable::hand_out_descriptor(
-                                              node_.windows, std::move(client), caller));
-                                        });
+                                        std::bind_front(&GrpcServer::accept_collector, this));
     SHUFFLED_TRY(windows);
     windows_socket_ = std::move(*windows);
-    auto calls = ClientListener::open(
-        sockets_loop_, socket, mode, [this](UnixSocket client, const Caller& caller) {
-          const absl::Status accepted = connections_->AcceptConnectedEndpoint(
-              make_grpc_endpoint(sockets_loop_, std::move(client), caller));
-          if (!accepted.ok()) {
-            log::warning("cannot serve pid {}: {}", caller.pid, accepted.message());
-          }
-        });
+    auto calls = ClientListener::open(sockets_loop_, socket, mode,
+                                      std::bind_front(&GrpcServer::accept_client, this));
     SHUFFLED_TRY(calls);
     calls_socket_ = std::move(*calls);
     return {};
   }
 
  private:
+  void accept_collector(UnixSocket client, const Caller& caller) {
+    auto pass = collectors_->admit(caller);
+    if (!pass) return;
+    sockets_loop_.spawn(
+        WindowTable::hand_out_descriptor(node_.windows, std::move(client), std::move(pass)));
+  }
+
+  void accept_client(UnixSocket client, Caller caller) {
+    caller.is_administrator =
+        caller.is_administrator || (administrators_ && is_in_group(client, *administrators_));
+    auto ticket = node_.admission->admit(caller);
+    if (!ticket) return;
+    const absl::Status accepted = connections_->AcceptConnectedEndpoint(
+        make_grpc_endpoint(sockets_loop_, std::move(client), std::move(ticket)));
+    if (!accepted.ok()) log::warning("cannot serve pid {}: {}", caller.pid, accepted.message());
+  }
+
   Status start_grpc() {
     static std::once_flag once;
     std::call_once(once, forward_grpc_log);
@@ -212,6 +243,9 @@ class GrpcServer : public ApiServer {
     // With probing, gRPC would widen its flow control, and buffer megabytes a call off the budget.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 256 * kKiB);
+    // The last resort against calls that are opened and never sent: gRPC then refuses new ones.
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(std::max(node_.budget.limit(), kGiB / 2)));
     // A client with no thread of its own answers no ping while it is idle, and a Unix socket
     // reports a dead client by itself.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, std::numeric_limits<int>::max());
@@ -223,6 +257,9 @@ class GrpcServer : public ApiServer {
   }
 
   Node& node_;
+  std::optional<gid_t> administrators_;
+  // Connections to the window socket, which last for a moment each.
+  std::shared_ptr<Admission> collectors_ = std::make_shared<Admission>(ClientLimits{1024, 256});
   // Its own loop, so that clients are heard while the workers are busy with bulk.
   Loop sockets_loop_{"sockets"};
   ShuffleService shuffles_;
@@ -237,8 +274,9 @@ class GrpcServer : public ApiServer {
 }  // namespace
 
 Result<std::unique_ptr<ApiServer>> ApiServer::start(Node& node, const std::filesystem::path& socket,
-                                                    mode_t mode) {
-  auto server = std::make_unique<GrpcServer>(node);
+                                                    mode_t mode,
+                                                    std::optional<gid_t> administrators) {
+  auto server = std::make_unique<GrpcServer>(node, administrators);
   SHUFFLED_TRY(server->start(socket, mode));
   return server;
 }

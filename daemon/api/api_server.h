@@ -14,7 +14,7 @@ class ApiServer {
  public:
   // Claim the socket's path first.
   static Result<std::unique_ptr<ApiServer>> start(Node& node, const std::filesystem::path& socket,
-                                                  mode_t mode);
+                                                  mode_t mode, std::optional<gid_t> administrators);
 
   // Removes the sockets, cancels every call, and blocks until their handlers have returned.
   virtual ~ApiServer() = default;

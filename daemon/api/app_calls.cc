@@ -49,7 +49,7 @@ Task<> forward_to_all(Loop& loop, std::vector<Location> targets, Forward forward
 }
 
 bool may_manage(const Caller& caller, const AppKey& app) {
-  return caller.is_administrator() || app.owner == Owner(caller.uid);
+  return caller.is_administrator || app.owner == Owner(caller.uid);
 }
 
 Result<AppKey> target_of(const Node& node, const Caller& caller, const v1::RemoveRequest& request) {
@@ -100,14 +100,12 @@ Task<Status> attach_app(Node& node, std::shared_ptr<Stream> stream) {
   SHUFFLED_CO_TRY(got);
   const auto app = key_of(request.app(), stream->caller());
   SHUFFLED_CO_TRY(app);
-  const auto memory = node.budget.reserve(kOpenCallCost, "another attachment");
-  SHUFFLED_CO_TRY(memory);
-  const auto pin =
-      node.store.registry().pin(*app, std::chrono::seconds(request.idle_timeout_seconds()));
+  const auto pin = node.store.registry().pin(*app, stream->caller().uid,
+                                             std::chrono::seconds(request.idle_timeout_seconds()));
   SHUFFLED_CO_TRY(pin);
   v1::AttachAppResponse response;
   response.set_idle_timeout_seconds(pin->idle_timeout().count());
-  *response.mutable_location() = to_proto(node.location);
+  *response.mutable_location() = to_proto(node.location());
   const Status answered = co_await stream->write(response);
   SHUFFLED_CO_TRY(answered);
   co_return co_await stream->wait_for_end(request);
@@ -124,9 +122,9 @@ Task<Status> remove(Context context, const v1::RemoveRequest& request,
   if (request.has_shuffle_id()) shuffle = ShuffleId{request.shuffle_id()};
 
   Usage total;
+  auto remove = [&store = node.store, app = *app, shuffle] { return store.remove(app, shuffle); };
   const Status removed_here = co_await add_removed(
-      node.disk.writers.compute(context.loop, [&] { return node.store.remove(*app, shuffle); }),
-      total);
+      node.disk.writers.compute(context.loop, app->flow(), std::move(remove)), total);
   const Forward forward = [&](Location target) {
     return add_removed(node.peers.remove(context.loop, std::move(target), *app, shuffle), total);
   };

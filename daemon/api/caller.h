@@ -3,12 +3,13 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <string_view>
 
-#include "common/error.h"
 #include "daemon/store/app_key.h"
 
 namespace shuffled {
+
+// Which limit on clients a connection is past.
+enum class Excess : std::uint8_t { kNone, kOfUser, kOfNode };
 
 // Who is on the other end of a connection, as the kernel reports it.
 struct Caller {
@@ -16,8 +17,9 @@ struct Caller {
   pid_t pid = 0;
   // Never repeats within one run of the daemon.
   std::uint64_t connection = 0;
-
-  bool is_administrator() const { return uid == 0; }
+  // Root, or in the administrators' group when it connected.
+  bool is_administrator = false;
+  Excess excess = Excess::kNone;
 };
 
 }  // namespace shuffled

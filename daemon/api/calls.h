@@ -11,9 +11,6 @@
 
 namespace shuffled::calls {
 
-// What gRPC and a handler keep for a streaming call that is only waiting.
-inline constexpr std::size_t kOpenCallCost = 16 * kKiB;
-
 Task<Status> publish(Node& node, std::shared_ptr<Stream> stream);
 Task<Status> fetch(Node& node, std::shared_ptr<Stream> stream);
 Task<Status> attach_app(Node& node, std::shared_ptr<Stream> stream);

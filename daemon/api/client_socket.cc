@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
@@ -24,6 +25,19 @@ Result<Descriptor> claim_socket_path(const fs::path& path) {
   auto lock = lock_file(path.string() + ".lock");
   if (!lock) return fail_in(std::format("socket {}", path.string()), lock.error());
   return lock;
+}
+
+bool is_in_group(UnixSocket& client, gid_t group) {
+  ucred credentials{};
+  socklen_t size = sizeof credentials;
+  const int socket = client.native_handle();
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return false;
+  // The first call says how much room the list needs.
+  size = 0;
+  ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
+  std::vector<gid_t> groups(size / sizeof(gid_t));
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) groups.clear();
+  return credentials.gid == group || std::ranges::contains(groups, group);
 }
 
 Result<std::unique_ptr<ClientListener>> ClientListener::open(Loop& loop, const fs::path& path,
@@ -77,7 +91,8 @@ Task<> ClientListener::accept_all() {
     socklen_t size = sizeof credentials;
     if (!error &&
         ::getsockopt(socket.native_handle(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0) {
-      accept_(std::move(socket), Caller{credentials.uid, credentials.pid, connection});
+      accept_(std::move(socket),
+              Caller{credentials.uid, credentials.pid, connection, credentials.uid == 0});
     } else if (acceptor_.is_open()) {
       // Out of descriptors, most likely, and trying again at once would spin.
       log::warning("cannot accept a client on {}: {}", path_.string(), error.message());

@@ -19,6 +19,9 @@ using UnixSocket = asio::local::stream_protocol::socket;
 // Creates the socket's directory, and takes the lock that makes the path this daemon's.
 Result<Descriptor> claim_socket_path(const std::filesystem::path& path);
 
+// Whether the process at the other end was in the group when it connected.
+bool is_in_group(UnixSocket& client, gid_t group);
+
 class ClientListener {
  public:
   // Runs on the listener's loop.

@@ -45,8 +45,6 @@ class FetchCall {
     if (!next_start_.has_start()) {
       co_return fail(Code::kInvalidArgument, "a fetch's first request must have a Start");
     }
-    const auto memory = node_.budget.reserve(kOpenCallCost, "another fetch");
-    SHUFFLED_CO_TRY(memory);
     SHUFFLED_CO_TRY(start_next());
     stream_.on_cancel([this] { end(make_error(Code::kCancelled, "the call was cancelled")); });
     if (!fetch_->plan().window) co_return co_await send_batches();
@@ -64,8 +62,9 @@ class FetchCall {
     const v1::FetchRequest request = std::exchange(next_start_, {});
     auto plan = plan_for(node_, stream_.caller(), request.start());
     SHUFFLED_TRY(plan);
-    const Fetch::Parts parts{node_.store,  node_.peers,    node_.disk,
-                             node_.budget, node_.counters, node_.batch_size};
+    const auto account = node_.store.accounts().of_app(plan->app, stream_.caller().uid);
+    const Fetch::Parts parts{node_.store,      node_.peers,    node_.disk,
+                             *account->memory, node_.counters, node_.batch_size};
     auto fetch = Fetch::start(parts, stream_.loop(), std::move(*plan));
     SHUFFLED_TRY(fetch);
     fetch_ = std::move(*fetch);

@@ -10,15 +10,18 @@
 #include <optional>
 
 #include "common/unix_socket.h"
+#include "daemon/base/log.h"
 
 namespace shuffled {
 namespace {
 
-using grpc_event_engine::experimental::MutableSlice;
 using grpc_event_engine::experimental::Slice;
 using grpc_event_engine::experimental::SliceBuffer;
 using ResolvedAddress = grpc_event_engine::experimental::EventEngine::ResolvedAddress;
 using Callback = absl::AnyInvocable<void(absl::Status)>;
+
+// How long a connection that is past a limit stays open, so that its client learns why.
+constexpr std::chrono::seconds kTimeToBeRefused{2};
 
 // An attempt has no outcome yet if it would have to wait.
 using Attempt = std::move_only_function<std::optional<absl::Status>(int socket)>;
@@ -28,12 +31,35 @@ std::optional<absl::Status> outcome_of_errno() {
   return absl::UnavailableError(std::generic_category().message(errno));
 }
 
-std::optional<absl::Status> try_read(int socket, SliceBuffer& buffer, std::size_t size) {
-  MutableSlice slice = MutableSlice::CreateUninitialized(size);
-  const ssize_t count = ::recv(socket, slice.begin(), size, MSG_DONTWAIT);
+// gRPC keeps a request until all of it has come, and has no limit on that for each user.
+struct Unread {
+  std::shared_ptr<Admission::User> user;
+  std::unique_ptr<void, decltype(&std::free)> bytes;
+  std::size_t size;
+
+  static void release(void* unread) {
+    const std::unique_ptr<Unread> self(static_cast<Unread*>(unread));
+    self->user->unread_bytes -= self->size;
+  }
+};
+
+std::optional<absl::Status> try_read(int socket, SliceBuffer& buffer, std::size_t size,
+                                     const Admission::Ticket& ticket) {
+  std::unique_ptr<void, decltype(&std::free)> bytes(std::malloc(size), std::free);
+  const ssize_t count = ::recv(socket, bytes.get(), size, MSG_DONTWAIT);
   if (count < 0) return outcome_of_errno();
   if (count == 0) return absl::UnavailableError("the client closed the connection");
-  buffer.Append(Slice(slice.TakeSubSlice(0, count)));
+  if (std::cmp_greater_equal(count, kKiB) && ticket.has_too_much_unread()) {
+    log::warning("dropping pid {}: uid {} has too many bytes in requests that are not whole",
+                 ticket.caller().pid, ticket.caller().uid);
+    return absl::ResourceExhaustedError("too many unread bytes");
+  }
+  bytes.reset(std::realloc(bytes.release(), count));
+  ticket.user()->unread_bytes += count;
+  void* start = bytes.get();
+  auto unread = std::make_unique<Unread>(ticket.user(), std::move(bytes), count);
+  buffer.Append(
+      Slice(grpc_slice_new_with_user_data(start, count, Unread::release, unread.release())));
   return absl::OkStatus();
 }
 
@@ -52,6 +78,11 @@ std::optional<absl::Status> try_write(int socket, SliceBuffer& data) {
   return absl::OkStatus();
 }
 
+std::string name_of(const Caller& caller) {
+  return std::format("{}.{}.{}.{:d}.{}", caller.uid, caller.pid, caller.connection,
+                     caller.is_administrator, std::to_underlying(caller.excess));
+}
+
 ResolvedAddress address_named(const std::string& name) {
   const sockaddr_un address = unix_address(name).value();
   return {reinterpret_cast<const sockaddr*>(&address), sizeof address};
@@ -60,11 +91,18 @@ ResolvedAddress address_named(const std::string& name) {
 // gRPC calls from its own threads. They use the bare descriptor, and only the loop touches Asio.
 class SocketEndpoint : public GrpcEndpoint {
  public:
-  SocketEndpoint(Loop& loop, UnixSocket socket, const Caller& caller)
+  SocketEndpoint(Loop& loop, UnixSocket socket, std::shared_ptr<Admission::Ticket> ticket)
       : descriptor_(socket.native_handle()),
-        shared_(std::make_shared<Shared>(loop, loop.hold(), std::move(socket))),
-        peer_(address_named(std::format("{}.{}.{}", caller.uid, caller.pid, caller.connection))),
-        local_(address_named("shuffled")) {}
+        peer_(address_named(name_of(ticket->caller()))),
+        local_(address_named("shuffled")),
+        shared_(std::make_shared<Shared>(loop, loop.hold(), std::move(socket), std::move(ticket),
+                                         asio::steady_timer(loop.context()))) {
+    if (shared_->ticket->caller().excess == Excess::kNone) return;
+    shared_->eviction.expires_after(kTimeToBeRefused);
+    shared_->eviction.async_wait([weak = std::weak_ptr(shared_)](boost::system::error_code) {
+      if (const auto shared = weak.lock()) ::shutdown(shared->socket.native_handle(), SHUT_RDWR);
+    });
+  }
 
   // Pending waits then wake and fail.
   ~SocketEndpoint() override {
@@ -80,7 +118,10 @@ class SocketEndpoint : public GrpcEndpoint {
         std::clamp<std::int64_t>(args.read_hint_bytes() + 4 * kKiB, 8 * kKiB, 256 * kKiB);
     return start(
         UnixSocket::wait_read,
-        [buffer, size](int socket) { return try_read(socket, *buffer, size); }, std::move(on_read));
+        [buffer, size, ticket = shared_->ticket](int socket) {
+          return try_read(socket, *buffer, size, *ticket);
+        },
+        std::move(on_read));
   }
 
   bool Write(Callback on_writable, SliceBuffer* data, WriteArgs /*args*/) override {
@@ -98,6 +139,8 @@ class SocketEndpoint : public GrpcEndpoint {
     Loop& loop;
     Loop::Hold hold;
     UnixSocket socket;
+    std::shared_ptr<Admission::Ticket> ticket;
+    asio::steady_timer eviction;
   };
 
   // True if it succeeded at once, in which case gRPC expects no callback.
@@ -133,9 +176,9 @@ class SocketEndpoint : public GrpcEndpoint {
   }
 
   int descriptor_;
-  std::shared_ptr<Shared> shared_;
   ResolvedAddress peer_;
   ResolvedAddress local_;
+  std::shared_ptr<Shared> shared_;
 };
 
 template <typename Integer>
@@ -148,8 +191,8 @@ void take_number(std::string_view& text, Integer& number) {
 }  // namespace
 
 std::unique_ptr<GrpcEndpoint> make_grpc_endpoint(Loop& loop, UnixSocket socket,
-                                                 const Caller& caller) {
-  return std::make_unique<SocketEndpoint>(loop, std::move(socket), caller);
+                                                 std::shared_ptr<Admission::Ticket> ticket) {
+  return std::make_unique<SocketEndpoint>(loop, std::move(socket), std::move(ticket));
 }
 
 Caller caller_named_by(std::string_view peer) {
@@ -160,6 +203,12 @@ Caller caller_named_by(std::string_view peer) {
   take_number(peer, caller.uid);
   take_number(peer, caller.pid);
   take_number(peer, caller.connection);
+  int is_administrator = 0;
+  int excess = 0;
+  take_number(peer, is_administrator);
+  take_number(peer, excess);
+  caller.is_administrator = is_administrator != 0;
+  caller.excess = static_cast<Excess>(excess);
   return caller;
 }
 

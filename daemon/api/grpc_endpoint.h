@@ -7,6 +7,7 @@
 #include <memory>
 #include <string_view>
 
+#include "daemon/api/admission.h"
 #include "daemon/api/client_socket.h"
 
 namespace shuffled {
@@ -15,7 +16,7 @@ using GrpcEndpoint = grpc_event_engine::experimental::EventEngine::Endpoint;
 
 // `loop` is the socket's, and keeps running until gRPC has destroyed the endpoint.
 std::unique_ptr<GrpcEndpoint> make_grpc_endpoint(Loop& loop, UnixSocket socket,
-                                                 const Caller& caller);
+                                                 std::shared_ptr<Admission::Ticket> ticket);
 
 // Reads the caller back from ServerContext::peer().
 Caller caller_named_by(std::string_view peer);

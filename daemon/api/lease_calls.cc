@@ -153,9 +153,8 @@ Task<Status> release(Context context, const v1::ReleaseRequest& request,
     co_return fail(Code::kInvalidArgument, "the request names no lease");
   }
   const Result<bool> released =
-      request.has_token()
-          ? keeper.release_by_token(to_hex(bytes_of(request.token())), caller.uid)
-          : keeper.release(request.lease_id(), caller.uid, caller.is_administrator());
+      request.has_token() ? keeper.release_by_token(to_hex(bytes_of(request.token())), caller.uid)
+                          : keeper.release(request.lease_id(), caller.uid, caller.is_administrator);
   if (!released) co_return of_request(released.error());
   response.set_released(*released);
   co_return Status();
@@ -164,7 +163,7 @@ Task<Status> release(Context context, const v1::ReleaseRequest& request,
 Task<Status> renew_lease(Context context, const v1::RenewLeaseRequest& request,
                          v1::RenewLeaseResponse& /*response*/) {
   const Status renewed = context.node.leases.renew(request.lease_id(), context.caller.uid,
-                                                   context.caller.is_administrator());
+                                                   context.caller.is_administrator);
   co_return renewed ? Status() : of_request(renewed.error());
 }
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "daemon/api/admission.h"
 #include "daemon/api/window_table.h"
 #include "daemon/base/counters.h"
 #include "daemon/loop/blocking_pool.h"
@@ -18,7 +19,7 @@ class Keeper;
 }  // namespace lease
 
 struct Node {
-  Location location;
+  std::string address;
   std::string interface;
   std::string scratch_directory;
   std::size_t window_size;
@@ -27,7 +28,7 @@ struct Node {
 
   Loops& loops;
   DiskThreads& disk;
-  MemoryBudget& budget;
+  Budget& budget;
   Counters& counters;
   Store& store;
   PeerClient& peers;
@@ -36,8 +37,14 @@ struct Node {
   // Null when the daemon serves its own node only.
   Transport* transport;
 
+  std::shared_ptr<Admission> admission;
+
   std::shared_ptr<WindowTable> windows = std::make_shared<WindowTable>();
   Clock::time_point started = Clock::now();
+
+  Location location() const {
+    return {address, store.directories().node_id(), store.directories().generation()};
+  }
 };
 
 }  // namespace shuffled

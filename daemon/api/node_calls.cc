@@ -10,7 +10,9 @@ namespace {
 void describe_store(Store& store, v1::GetStatusResponse& response) {
   const std::vector<DataDirectory>& directories = store.directories().all();
   for (const DataDirectory& directory : directories) {
-    response.add_data_directories()->set_path(printable(directory.path.string()));
+    v1::GetStatusResponse::DataDirectory& entry = *response.add_data_directories();
+    entry.set_path(printable(directory.path.string()));
+    entry.set_problem(printable(directory.health->problem()));
   }
   v1::GetStatusResponse::Stored& stored = *response.mutable_stored();
   for (const AppSnapshot& app : store.registry().snapshot()) {
@@ -49,9 +51,11 @@ Task<Status> open_window(Node& node, std::shared_ptr<Stream> stream) {
   const Status got = co_await stream->read_first(request);
   SHUFFLED_CO_TRY(got);
   const std::size_t wanted = request.size() == 0 ? node.window_size : request.size();
-  auto created = co_await node.disk.writers.compute(stream->loop(), [&] {
-    return Window::create(wanted, node.budget, node.transport, node.counters.open_windows);
-  });
+  const Uid uid = stream->caller().uid;
+  auto create = [&node, wanted, user = node.store.accounts().of_user(uid)] {
+    return Window::create(wanted, *user->memory, node.transport, node.counters.open_windows);
+  };
+  auto created = co_await node.disk.writers.compute(stream->loop(), uid, std::move(create));
   SHUFFLED_CO_TRY(created);
   v1::OpenWindowResponse response;
   response.set_size(created->window->size());
@@ -68,7 +72,7 @@ Task<Status> get_status(Context context, const v1::GetStatusRequest& /*request*/
                         v1::GetStatusResponse& response) {
   const Node& node = context.node;
   response.set_version(kVersion);
-  *response.mutable_location() = to_proto(node.location);
+  *response.mutable_location() = to_proto(node.location());
   response.set_pid(::getpid());
   response.set_uptime_seconds((Clock::now() - node.started) / std::chrono::seconds(1));
   if (node.transport != nullptr) {

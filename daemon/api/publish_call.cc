@@ -15,6 +15,52 @@ constexpr std::size_t kRegionsLent = 3;
 constexpr std::size_t kInlineCopies = 2;
 constexpr std::size_t kReserve = 160 * kKiB;
 
+// What one request asks of the disk. It owns all that it needs, in case it hangs and is left
+// behind.
+struct Step {
+  // Null once the output is committed or has failed.
+  std::unique_ptr<OutputWriter> writer;
+  Request request;
+  std::optional<Region> region;
+  Reservation memory;
+  std::size_t appended = 0;
+  std::optional<Committed> committed;
+
+  Status run() {
+    Status outcome = request.has_append() ? append(request.append()) : Status();
+    if (outcome && request.has_commit()) outcome = commit(request.commit());
+    // Before the client hears of it, so that the segment is free again for its next output.
+    if (!outcome || committed) writer.reset();
+    region.reset();
+    return outcome;
+  }
+
+  Status append(const Request::Append& append) {
+    Pieces pieces{append.partitions(), append.lengths(), append.checksums(),
+                  bytes_of(append.data())};
+    if (region) {
+      // More than the region holds is refused by the writer, as lengths that do not add up.
+      const auto size = std::ranges::fold_left(pieces.lengths, std::size_t{0}, std::plus());
+      pieces.data = region->buffer().bytes.first(std::min(size, region->size()));
+    }
+    SHUFFLED_TRY(writer->append(pieces));
+    appended = pieces.data.size();
+    return {};
+  }
+
+  Status commit(const Request::Commit& commit) {
+    format::CommitToken token{};
+    if (commit.token().size() != token.size()) {
+      return fail(Code::kInvalidArgument, "a commit token must have {} bytes, not {}", token.size(),
+                  commit.token().size());
+    }
+    std::ranges::copy(bytes_of(commit.token()), token.begin());
+    return writer->commit(token, commit.size()).transform([this](Committed result) {
+      committed = result;
+    });
+  }
+};
+
 class Publish {
  public:
   Publish(Node& node, Stream& stream)
@@ -22,8 +68,11 @@ class Publish {
 
   Task<Status> run() {
     Status outcome = co_await read_requests();
-    // Discarding the bytes touches the disk.
-    if (writer_) co_await node_.disk.writers.run(stream_.loop(), [this] { writer_.reset(); });
+    if (writer_) {
+      // Discarding the bytes touches the disk.
+      auto discard = [writer = std::move(writer_)] { return Status(); };
+      std::ignore = co_await node_.disk.writers.compute(stream_.loop(), flow_, std::move(discard));
+    }
     if (!outcome) co_return co_await report(outcome.error());
     v1::PublishResponse response;
     *response.mutable_output() = to_proto(output_);
@@ -37,19 +86,17 @@ class Publish {
       const auto got = co_await stream_.read(request);
       SHUFFLED_CO_TRY(got);
       if (!*got) co_return fail(Code::kAborted, "the call ended before its commit");
-      if (request.has_begin() == (writer_ != nullptr)) {
+      const bool is_first = request.has_begin();
+      if (is_first == (writer_ != nullptr)) {
         co_return fail(Code::kInvalidArgument,
                        "a publish has exactly one Begin, in its first request");
       }
-      if (request.has_begin()) SHUFFLED_CO_TRY(begin(request.begin()));
+      if (is_first) SHUFFLED_CO_TRY(begin(request.begin()));
       if (request.has_append() || request.has_commit()) {
-        const auto memory = reserve_for(request.append());
-        SHUFFLED_CO_TRY(memory);
-        const Status stored =
-            co_await node_.disk.writers.compute(stream_.loop(), [&] { return store(request); });
-        if (!stored || request.has_commit()) co_return stored;
+        const Status stored = co_await store(std::move(request));
+        if (!stored || !writer_) co_return stored;
       }
-      if (!window_ && !request.has_begin()) continue;
+      if (!window_ && !is_first) continue;
       const Status answered =
           co_await stream_.write(window_ ? lend_regions() : v1::PublishResponse());
       SHUFFLED_CO_TRY(answered);
@@ -57,15 +104,18 @@ class Publish {
   }
 
   Status begin(const Request::Begin& begin) {
-    const auto app = key_of(begin.app(), stream_.caller());
+    const Caller& caller = stream_.caller();
+    const auto app = key_of(begin.app(), caller);
     SHUFFLED_TRY(app);
-    auto window = node_.windows->find(begin.window_id(), stream_.caller());
+    auto window = node_.windows->find(begin.window_id(), caller);
     SHUFFLED_TRY(window);
-    auto reserve = node_.budget.reserve(kReserve, "another publish");
+    account_ = node_.store.accounts().of_app(*app, caller.uid);
+    flow_ = app->flow();
+    auto reserve = account_->memory->reserve(kReserve, "another publish");
     SHUFFLED_TRY(reserve);
-    output_ = {node_.location, MapId{begin.map_id()}};
+    output_ = {node_.location(), MapId{begin.map_id()}};
     auto writer = node_.store.begin_output(
-        *app, {ShuffleId{begin.shuffle_id()}, output_.map_id, begin.partition_count()});
+        *app, caller.uid, {ShuffleId{begin.shuffle_id()}, output_.map_id, begin.partition_count()});
     SHUFFLED_TRY(writer);
     if (*window) window_.emplace(std::move(*window));
     reserve_ = std::move(*reserve);
@@ -79,53 +129,44 @@ class Publish {
     const std::size_t cost =
         kInlineCopies * (append.data().size() + numbers * sizeof(std::uint32_t));
     return cost <= kReserve ? Reservation()
-                            : node_.budget.reserve(cost - kReserve, "an append of this size");
+                            : account_->memory->reserve(cost - kReserve, "an append of this size");
   }
 
-  // Runs on a disk thread.
-  Status store(const Request& request) {
-    if (request.has_append()) SHUFFLED_TRY(append(request.append()));
-    if (!request.has_commit()) return {};
-    Status committed = commit(request.commit());
-    // Before the client hears of it, so that the segment is free again for its next output.
-    writer_.reset();
-    return committed;
-  }
-
-  Status append(const Request::Append& append) {
-    Pieces pieces{append.partitions(), append.lengths(), append.checksums(),
-                  bytes_of(append.data())};
-    std::list<Region> returned;
-    if (append.has_region_offset()) {
-      const auto lent = std::ranges::find(lent_, append.region_offset(), &Region::offset);
-      if (lent == lent_.end()) {
-        return fail(Code::kInvalidArgument, "no region at offset {} is lent to this call",
-                    append.region_offset());
-      }
-      // More than the region holds is refused by the writer, as lengths that do not add up.
-      const auto size = std::ranges::fold_left(pieces.lengths, std::size_t{0}, std::plus());
-      pieces.data = lent->buffer().bytes.first(std::min(size, lent->size()));
-      returned.splice(returned.end(), lent_, lent);
+  Result<std::optional<Region>> take_back_region(const Request::Append& append) {
+    if (!append.has_region_offset()) return std::nullopt;
+    const auto lent = std::ranges::find(lent_, append.region_offset(), &Region::offset);
+    if (lent == lent_.end()) {
+      return fail(Code::kInvalidArgument, "no region at offset {} is lent to this call",
+                  append.region_offset());
     }
-    SHUFFLED_TRY(writer_->append(pieces));
-    node_.counters.published_bytes += pieces.data.size();
-    (returned.empty() ? node_.counters.inline_bytes : node_.counters.window_bytes) +=
-        pieces.data.size();
-    return {};
+    std::optional<Region> region(std::move(*lent));
+    lent_.erase(lent);
+    return region;
   }
 
-  Status commit(const Request::Commit& commit) {
-    format::CommitToken token{};
-    if (commit.token().size() != token.size()) {
-      return fail(Code::kInvalidArgument, "a commit token must have {} bytes, not {}", token.size(),
-                  commit.token().size());
-    }
-    std::ranges::copy(bytes_of(commit.token()), token.begin());
-    const auto committed = writer_->commit(token, commit.size());
-    SHUFFLED_TRY(committed);
-    output_.partition_count = committed->partition_count;
-    output_.size = committed->size;
-    if (committed->is_ours) return {};
+  Task<Status> store(Request request) {
+    auto memory = reserve_for(request.append());
+    SHUFFLED_CO_TRY(memory);
+    auto region = take_back_region(request.append());
+    SHUFFLED_CO_TRY(region);
+    Counter& route = *region ? node_.counters.window_bytes : node_.counters.inline_bytes;
+    const auto step = std::make_shared<Step>(std::move(writer_), std::move(request),
+                                             std::move(*region), std::move(*memory));
+    auto job = [step] { return step->run(); };
+    const Status stored =
+        co_await node_.disk.writers.compute(stream_.loop(), flow_, std::move(job));
+    SHUFFLED_CO_TRY(stored);
+    writer_ = std::move(step->writer);
+    node_.counters.published_bytes += step->appended;
+    route += step->appended;
+    const std::optional<Committed> committed = step->committed;
+    co_return committed ? conclude(*committed) : Status();
+  }
+
+  Status conclude(const Committed& committed) {
+    output_.partition_count = committed.partition_count;
+    output_.size = committed.size;
+    if (committed.is_ours) return {};
     Failure lost =
         fail(Code::kAlreadyExists,
              "map {} was already committed by another attempt, with {} partitions and {} bytes",
@@ -162,6 +203,8 @@ class Publish {
   Counted counted_;
   Node& node_;
   Stream& stream_;
+  std::shared_ptr<Account> account_;
+  Flow flow_ = 0;
   Reservation reserve_;
   std::optional<WindowShare> window_;
   std::list<Region> lent_;

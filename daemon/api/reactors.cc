@@ -152,10 +152,12 @@ Task<Status> answer(const Caller& caller, Cancellation& cancellation,
   // of empty messages takes this many times its size once it is parsed.
   constexpr std::size_t kFreeBytes = 64 * kKiB;
   constexpr std::size_t kGrowth = 32;
+  const auto account = call.admit(caller);
+  SHUFFLED_CO_TRY(account);
   const auto memory =
       request.Length() <= kFreeBytes
           ? Reservation()
-          : call.budget.reserve(kGrowth * request.Length(), "a request of this size");
+          : (*account)->memory->reserve(kGrowth * request.Length(), "a request of this size");
   SHUFFLED_CO_TRY(memory);
   SHUFFLED_CO_TRY(parse(request, *call.request));
   const Status handled = co_await call.handle(caller, cancellation);

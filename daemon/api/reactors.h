@@ -9,8 +9,8 @@
 #include <memory>
 
 #include "daemon/api/stream.h"
-#include "daemon/base/memory_budget.h"
 #include "daemon/loop/cancellation.h"
+#include "daemon/store/accounts.h"
 
 namespace shuffled {
 
@@ -23,7 +23,8 @@ StreamReactor* serve_stream(grpc::CallbackServerContext& context, Loop& loop,
                             StreamHandler handler);
 
 struct UnaryCall {
-  MemoryBudget& budget;
+  // Says whether the caller may call at all, and whose memory pays.
+  std::function<Result<std::shared_ptr<Account>>(const Caller&)> admit;
   std::unique_ptr<Message> request;
   std::unique_ptr<Message> response;
   std::function<Task<Status>(const Caller&, Cancellation&)> handle;

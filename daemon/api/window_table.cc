@@ -54,7 +54,7 @@ Descriptor WindowTable::redeem(const std::string& ticket, Uid uid) {
 }
 
 Task<> WindowTable::hand_out_descriptor(std::weak_ptr<WindowTable> table, UnixSocket socket,
-                                        Caller caller) {
+                                        std::shared_ptr<Admission::Ticket> pass) {
   std::string ticket(kTicketBytes, '\0');
   boost::system::error_code error;
   co_await asio::async_read(
@@ -63,7 +63,7 @@ Task<> WindowTable::hand_out_descriptor(std::weak_ptr<WindowTable> table, UnixSo
   const std::shared_ptr<WindowTable> self = table.lock();
   if (error || !self) co_return;
   // A client that gets no descriptor sees the socket close.
-  if (const Descriptor descriptor = self->redeem(ticket, caller.uid)) {
+  if (const Descriptor descriptor = self->redeem(ticket, pass->caller().uid)) {
     std::ignore = send_descriptor(socket.native_handle(), descriptor);
   }
 }

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string>
 
+#include "daemon/api/admission.h"
 #include "daemon/api/client_socket.h"
 #include "daemon/window/window.h"
 
@@ -28,7 +29,7 @@ class WindowTable {
 
   // Serves one connection to the window socket. `table` may be gone by the time a ticket arrives.
   static Task<> hand_out_descriptor(std::weak_ptr<WindowTable> table, UnixSocket socket,
-                                    Caller caller);
+                                    std::shared_ptr<Admission::Ticket> pass);
 
  private:
   struct Entry {

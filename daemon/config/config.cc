@@ -145,6 +145,15 @@ Result<Config> load_config(const std::optional<fs::path>& file,
   if (config.advertise && !config.listen) {
     return fail(Code::kInvalidArgument, "'advertise' needs 'listen'");
   }
+  for (const auto& [name, path] :
+       {std::pair("tls.certificate", config.tls_certificate), std::pair("tls.key", config.tls_key),
+        std::pair("tls.authority", config.tls_authority)}) {
+    // Whoever sets one of these expects encryption.
+    if (path.empty() == (config.transport == TransportKind::kTls)) {
+      return fail(Code::kInvalidArgument, "'{}' and a 'transport' of \"tls\" need each other",
+                  name);
+    }
+  }
   // The fewest send buffers that will do must fit in an eighth of the budget.
   config.batch_size = std::min(config.batch_size, std::bit_floor(config.memory / 32));
 

@@ -17,18 +17,24 @@
 
 namespace shuffled {
 
+// kRdma is UCX with no TCP.
+enum class TransportKind : std::uint8_t { kUcx, kRdma, kTls };
+
 struct Config {
   std::filesystem::path socket;
   mode_t socket_mode = 0666;
+  std::optional<gid_t> admin_group;
   std::vector<std::filesystem::path> data_dirs;
   std::filesystem::path scratch_dir;
   std::size_t memory = 0;
   std::optional<HostPort> listen;
   // Port 0 stands for the port that is listened on.
   std::optional<HostPort> advertise;
+  TransportKind transport = TransportKind::kUcx;
   std::size_t workers = 0;
   bool busy_poll = false;
   std::size_t disk_threads = 0;
+  std::chrono::milliseconds disk_timeout = std::chrono::seconds(20);
   std::size_t window_size = 64 * kMiB;
   std::size_t batch_size = 8 * kMiB;
   std::size_t max_mappings = 4096;
@@ -39,7 +45,26 @@ struct Config {
   std::chrono::milliseconds app_max_idle_timeout = std::chrono::days(7);
   std::chrono::milliseconds peer_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds peer_idle_timeout = std::chrono::minutes(5);
+  // Empty for the listen address's subnet.
+  std::vector<std::string> allowed_peers;
+  std::filesystem::path cluster_key_file;
+  std::filesystem::path tls_certificate;
+  std::filesystem::path tls_key;
+  std::filesystem::path tls_authority;
+  std::string tls_peer_name;
   std::map<std::string, std::string> ucx;
+
+  // 0 means none.
+  std::size_t app_memory_quota = 0;
+  std::size_t user_memory_quota = 0;
+  std::size_t app_disk_quota = 0;
+  std::size_t user_disk_quota = 0;
+  // Spark's own limit.
+  std::size_t most_partitions = 1 << 24;
+  std::size_t most_outputs = 10'000'000;
+  std::size_t most_clients = 8192;
+  std::size_t most_user_clients = 4096;
+  std::size_t most_peers = 8192;
 
   std::map<std::string, std::vector<std::string>> resources;
   std::map<std::string, std::size_t> permits;

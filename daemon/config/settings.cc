@@ -1,5 +1,7 @@
 #include "daemon/config/settings.h"
 
+#include <grp.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -10,6 +12,7 @@
 #include "daemon/inventory/declared.h"
 #include "daemon/lease/amount.h"
 #include "daemon/store/batch.h"
+#include "daemon/transport/subnets.h"
 
 namespace shuffled {
 namespace {
@@ -67,6 +70,18 @@ Setting duration(std::string_view name, milliseconds Config::* field, millisecon
   return ranged(name, field, least, most, parse_duration, format_duration);
 }
 
+// From a list, or from text with commas.
+Result<std::vector<std::string>> listed_texts(const Json& value) {
+  std::vector<std::string> texts;
+  for (const Json& entry : value.is_array() ? value : Json::array({value})) {
+    const auto list = scalar_text(entry);
+    SHUFFLED_TRY(list);
+    for (const auto part : std::views::split(*list, ','))
+      texts.emplace_back(part.begin(), part.end());
+  }
+  return texts;
+}
+
 Setting mode(std::string_view name, mode_t Config::* field) {
   return ranged(
       name, field, mode_t{0600}, mode_t{0777},
@@ -82,15 +97,43 @@ Setting flag(std::string_view name, bool Config::* field) {
   return scalar(name, field, parse, [](bool value) { return value; });
 }
 
-Setting level(std::string_view name, log::Level Config::* field) {
-  static constexpr std::array<std::string_view, 4> kNames{"debug", "info", "warning", "error"};
-  const auto parse = [](const std::string& text) -> Result<log::Level> {
-    const auto* found = std::ranges::find(kNames, text);
-    if (found != kNames.end()) return static_cast<log::Level>(found - kNames.begin());
-    return fail(Code::kInvalidArgument, "it must be debug, info, warning or error, not '{}'", text);
+// `names` are in the order of the enumeration.
+template <typename Enum>
+Setting choice(std::string_view name, Enum Config::* field, std::vector<std::string_view> names) {
+  const auto parse = [names](const std::string& text) -> Result<Enum> {
+    const auto found = std::ranges::find(names, text);
+    if (found != names.end()) return static_cast<Enum>(found - names.begin());
+    std::string listed(names.front());
+    for (const std::string_view next : std::span(names).subspan(1)) {
+      listed += std::format("{}{}", next == names.back() ? " or " : ", ", next);
+    }
+    return fail(Code::kInvalidArgument, "it must be {}, not '{}'", listed, text);
   };
   return scalar(name, field, parse,
-                [](log::Level value) { return kNames[std::to_underlying(value)]; });
+                [names](Enum value) { return names[std::to_underlying(value)]; });
+}
+
+Setting text(std::string_view name, std::string Config::* field) {
+  return scalar(
+      name, field, [](const std::string& value) { return Result<std::string>(value); },
+      std::identity());
+}
+
+Result<std::optional<gid_t>> parse_group(const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  if (const auto number = parse_integer(name, 10); number && std::in_range<gid_t>(*number)) {
+    return *number;
+  }
+  if (const group* found = ::getgrnam(name.c_str())) return found->gr_gid;
+  return fail(Code::kInvalidArgument, "there is no group '{}'", name);
+}
+
+Status read_allowed_peers(const Json& value, const fs::path& /*base*/, Config& config) {
+  auto subnets = listed_texts(value);
+  SHUFFLED_TRY(subnets);
+  SHUFFLED_TRY(Subnets::parse(*subnets));
+  config.allowed_peers = std::move(*subnets);
+  return {};
 }
 
 // Empty means none, so that a flag can undo the file's value.
@@ -173,35 +216,54 @@ Status read_scripts(const Json& value, const fs::path& base, Config& config) {
 
 std::span<const Setting> all_settings() {
   constexpr milliseconds kYear = std::chrono::days(365);
+  constexpr std::size_t kLargestQuota = kGiB * kGiB;
   static const auto settings = std::to_array<Setting>({
       {"socket", read_socket, [](const Config& config) { return Json(config.socket); }},
       mode("socket_mode", &Config::socket_mode),
+      scalar("admin_group", &Config::admin_group, parse_group,
+             [](std::optional<gid_t> group) { return group ? std::to_string(*group) : ""; }),
       {"data_dirs", read_data_dirs, [](const Config& config) { return Json(config.data_dirs); }},
       optional_path("scratch_dir", &Config::scratch_dir),
       size("memory", &Config::memory, 16 * kMiB, 64 * 1024 * kGiB),
       address("listen", &Config::listen, kDefaultPort),
       address("advertise", &Config::advertise, 0),
+      choice("transport", &Config::transport, {"ucx", "rdma", "tls"}),
       count("workers", &Config::workers, 1, 256),
       flag("busy_poll", &Config::busy_poll),
       count("disk_threads", &Config::disk_threads, 1, 1024),
+      duration("disk_timeout", &Config::disk_timeout, 1s, 1h),
       size("window_size", &Config::window_size, kMinWindowBytes, kMaxWindowBytes),
       size("batch_size", &Config::batch_size, 128 * kKiB, kMaxBatchBytes),
       count("max_mappings", &Config::max_mappings, 1, 32768),
       // Below the two minutes after which a client gives up on its own daemon.
       duration("fetch_timeout", &Config::fetch_timeout, 1ms, 90s),
       flag("stop_with_parent", &Config::stop_with_parent),
-      level("log_level", &Config::log_level),
+      choice("log_level", &Config::log_level, {"debug", "info", "warning", "error"}),
       duration("apps.idle_timeout", &Config::app_idle_timeout, 0ms, kYear),
       duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),
       duration("peers.timeout", &Config::peer_timeout, 100ms, 1h),
       duration("peers.idle_timeout", &Config::peer_idle_timeout, 100ms, kYear),
+      {"peers.allow", read_allowed_peers,
+       [](const Config& config) { return Json(config.allowed_peers); }},
+      optional_path("peers.key_file", &Config::cluster_key_file),
+      optional_path("tls.certificate", &Config::tls_certificate),
+      optional_path("tls.key", &Config::tls_key),
+      optional_path("tls.authority", &Config::tls_authority),
+      text("tls.peer_name", &Config::tls_peer_name),
+      size("quotas.app_memory", &Config::app_memory_quota, 0, kLargestQuota),
+      size("quotas.user_memory", &Config::user_memory_quota, 0, kLargestQuota),
+      size("quotas.app_disk", &Config::app_disk_quota, 0, kLargestQuota),
+      size("quotas.user_disk", &Config::user_disk_quota, 0, kLargestQuota),
+      count("limits.partitions", &Config::most_partitions, 1, UINT32_MAX),
+      count("limits.outputs", &Config::most_outputs, 1, UINT32_MAX),
+      count("limits.clients", &Config::most_clients, 1, 1'000'000),
+      count("limits.user_clients", &Config::most_user_clients, 1, 1'000'000),
+      count("limits.peers", &Config::most_peers, 1, 1'000'000),
       optional_path("devices.resources_file", &Config::resources_file),
       {"devices.discovery_scripts", read_scripts,
        [](const Config& config) { return Json(config.discovery_scripts); }},
       optional_path("devices.topology_file", &Config::topology_file),
-      scalar(
-          "devices.nvml_library", &Config::nvml_library,
-          [](const std::string& text) { return Result<std::string>(text); }, std::identity()),
+      text("devices.nvml_library", &Config::nvml_library),
       duration("devices.check_interval", &Config::device_check_interval, 10ms, 1h),
       duration("devices.quarantine", &Config::device_quarantine, 0ms, kYear),
   });
@@ -210,14 +272,10 @@ std::span<const Setting> all_settings() {
 
 Status set_resource(const std::string& name, const Json& value, Config& config) {
   SHUFFLED_TRY(inventory::check_resource_name(name));
-  std::vector<std::string> ids;
-  for (const Json& entry : value.is_array() ? value : Json::array({value})) {
-    const auto list = scalar_text(entry);
-    SHUFFLED_TRY(list);
-    for (const auto id : std::views::split(*list, ',')) ids.emplace_back(id.begin(), id.end());
-  }
-  SHUFFLED_TRY(inventory::check_device_ids(ids));
-  config.resources[name] = std::move(ids);
+  auto ids = listed_texts(value);
+  SHUFFLED_TRY(ids);
+  SHUFFLED_TRY(inventory::check_device_ids(*ids));
+  config.resources[name] = std::move(*ids);
   return {};
 }
 

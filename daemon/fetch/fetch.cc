@@ -213,8 +213,11 @@ Task<> Fetch::run_pull(std::shared_ptr<Fetch> self, std::shared_ptr<Leg> leg,
     self->on_announced(*leg, *pull, layout);
   };
   if (leg->is_local) {
-    const auto layout = co_await parts.disk.readers.compute(
-        self->loop_, [&] { return parts.store.gather(selection, into.bytes); });
+    auto gather = [&store = parts.store, selection = std::move(selection), pull, into] {
+      return store.gather(selection, into.bytes);
+    };
+    const auto layout =
+        co_await parts.disk.readers.compute(self->loop_, self->plan_.app.flow(), std::move(gather));
     pull->outcome = layout.transform(announced);
   } else {
     pull->outcome = co_await parts.peers.pull(self->loop_, *leg->source, selection, into,

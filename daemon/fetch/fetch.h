@@ -44,7 +44,8 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     Store& store;
     PeerClient& peers;
     DiskThreads& disk;
-    MemoryBudget& budget;
+    // The app's. The fetch keeps it alive.
+    Budget& budget;
     Counters& counters;
     std::size_t batch_size;
   };

@@ -29,12 +29,13 @@ Task<Result<Blocks>> read_all(Fetch::Parts parts, Loop& loop, FetchPlan plan) {
 
 struct TestNode : TestStore {
   explicit TestNode(PeerTimeouts timeouts = {})
-      : server({loops, disk, *store, *buffers, table, counters}, timeouts) {
+      : server({loops, disk, *store, *buffers, table, counters, trust}, timeouts) {
+    trust.allowed = must(Subnets::parse({"127.0.0.1"}));
     port = must(transport->listen(loopback(0), std::bind_front(&PeerServer::accept, &server)));
     location = {std::format("127.0.0.1:{}", port), store->directories().node_id(),
                 store->directories().generation()};
-    server.start(location);
-    peers = std::make_unique<PeerClient>(loops, transport.get(), table, timeouts, location);
+    server.start({location, {location.address}});
+    peers = std::make_unique<PeerClient>(loops, transport.get(), table, timeouts, trust, location);
   }
   TestNode(const TestNode&) = delete;
   TestNode& operator=(const TestNode&) = delete;
@@ -45,6 +46,12 @@ struct TestNode : TestStore {
     server.stop();
     wait_for_zero(counters.open_fetches);
     wait_for_zero(counters.open_windows);
+  }
+
+  void use_key(const std::string& key) {
+    write_file(root / "key", key);
+    permissions(root / "key", std::filesystem::perms::owner_all);
+    must(trust.keys.load(root / "key"));
   }
 
   std::shared_ptr<Window> open_window(std::size_t size) {
@@ -71,11 +78,12 @@ struct TestNode : TestStore {
 
   Counters counters;
   PeerTable table;
+  PeerTrust trust;
   Loops loops{2};
   DiskThreads disk{2};
   std::unique_ptr<Transport> transport = loopback_transport(loops);
   // The smallest pool, so that pulls have to queue for it.
-  MemoryBudget pool_budget{4 * kBatchSize};
+  Budget pool_budget{4 * kBatchSize};
   std::unique_ptr<BufferPool> buffers =
       must(BufferPool::create(kBatchSize, pool_budget, *transport));
   PeerServer server;
@@ -221,6 +229,52 @@ TEST_CASE("a peer's faulty frames are refused, and the node goes on serving") {
   must(link->send("\xff\xff\xff").get());
   CHECK_FALSE(link->wait_for_failure().empty());
   CHECK(must(reader.fetch({source.location}, 1, {0, 1}).get()).size() == 1);
+}
+
+TEST_CASE("a proof of the cluster key cannot be skipped, replayed, reflected or passed on") {
+  const std::string key(32, 'k');
+  TestNode source;
+  TestNode reader;
+  source.use_key(key);
+  source.publish(0, {10});
+  wire::Frame hello = hello_frame(reader.location);
+  hello.mutable_hello()->set_challenge(new_challenge());
+  const wire::Frame pull = pull_frame({source.app, source.shuffle, {0, 1}, {0}}, kMiB);
+  std::string earlier_challenge = new_challenge();
+
+  const auto is_served = [&](Side side, const std::string& dialled, bool is_replay) {
+    const auto link = TestLink::dial(*reader.transport, reader.loops[0], source.port);
+    const std::string challenge = ask(*link, hello).hello().challenge();
+    CHECK(ask(*link, pull).has_error());
+    const Transcript transcript{hello.hello().challenge(),
+                                is_replay ? earlier_challenge : challenge, dialled};
+    earlier_challenge = challenge;
+    wire::Frame proof;
+    proof.mutable_proof()->set_code(proof_of(key, side, transcript));
+    proof.mutable_proof()->set_dialled(dialled);
+    ask(*link, proof);
+    return ask(*link, pull).has_pulled();
+  };
+  CHECK(is_served(Side::kDialler, source.location.address, false));
+  CHECK_FALSE(is_served(Side::kDialler, source.location.address, true));
+  CHECK_FALSE(is_served(Side::kAcceptor, source.location.address, false));
+  CHECK_FALSE(is_served(Side::kDialler, reader.location.address, false));
+}
+
+TEST_CASE("a send buffer that a hung disk holds is replaced until it comes back") {
+  TestNode node;
+  Loop& loop = node.loops[0];
+  const auto take = [&] { return start_on(loop, node.buffers->take(loop, "peer", 0)); };
+  const std::size_t idle = node.pool_budget.used();
+  auto stuck = take().get();
+  const auto other = take().get();
+  auto waiting = take();
+  REQUIRE(waiting.wait_for(50ms) == std::future_status::timeout);
+  stuck->write_off();
+  CHECK(waiting.get()->buffer().bytes.data() != stuck->buffer().bytes.data());
+  CHECK(node.pool_budget.used() == idle + kBatchSize);
+  stuck.reset();
+  CHECK(eventually([&] { return node.pool_budget.used() == idle; }));
 }
 
 TEST_CASE("a peer that collects nothing leaves send buffers for the others") {

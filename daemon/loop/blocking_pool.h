@@ -1,40 +1,72 @@
 // Threads for work that may block, such as anything that touches a disk.
 #pragma once
 
-#include <boost/asio/thread_pool.hpp>
+#include <condition_variable>
 #include <cstddef>
 #include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <type_traits>
 
+#include "common/error.h"
+#include "daemon/base/fair_queue.h"
 #include "daemon/loop/loop.h"
 
 namespace shuffled {
 
+// Safe to use from any thread.
 class BlockingPool {
  public:
-  explicit BlockingPool(std::size_t threads) : pool_(threads) {}
-  ~BlockingPool() { pool_.join(); }
+  explicit BlockingPool(std::size_t threads);
+  BlockingPool(const BlockingPool&) = delete;
+  BlockingPool& operator=(const BlockingPool&) = delete;
+  ~BlockingPool();
 
-  // Runs `job` on the pool, and resumes on `loop`. It cannot be abandoned, so the job may refer to
-  // the caller's locals.
-  Task<> run(Loop& loop, std::function<void()> job);
-
+  // Runs `job`, which returns a Result, in its flow's turn, and resumes on `loop`. If the job
+  // hangs, this fails with kUnavailable and leaves it running. So it must own all that it uses.
   template <typename Job>
-  Task<std::invoke_result_t<Job>> compute(Loop& loop, Job job) {
-    std::optional<std::invoke_result_t<Job>> result;
-    co_await run(loop, [&] { result.emplace(job()); });
-    co_return std::move(result).value();
+  Task<std::invoke_result_t<Job&>> compute(Loop& loop, Flow flow, Job job) {
+    auto result = std::make_shared<std::optional<std::invoke_result_t<Job&>>>();
+    std::move_only_function<void()> work = [result, job = std::move(job)]() mutable {
+      result->emplace(job());
+    };
+    const Status finished = co_await run(loop, flow, std::move(work));
+    SHUFFLED_CO_TRY(finished);
+    co_return std::move(*result).value();
   }
 
+  // Call it at a steady pace. A job that has taken no step in `patience` calls is given up, and its
+  // thread is replaced. Calls are counted, so that a pause of the process is not blamed on a disk.
+  void watch(int patience);
+
+  // Waits for the jobs that were given up, too.
+  void wait_until_idle();
+
  private:
-  asio::thread_pool pool_;
+  struct Job;
+  struct Worker;
+
+  Task<Status> run(Loop& loop, Flow flow, std::move_only_function<void()> work);
+  void add_worker();
+  void serve(Worker& worker);
+
+  const std::size_t size_;
+  // Guards all below, and each Worker but for its progress.
+  std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::condition_variable is_idle_;
+  FairQueue<std::shared_ptr<Job>> queue_;
+  std::list<Worker> workers_;
+  std::size_t usable_ = 0;
+  std::size_t unfinished_ = 0;
+  bool is_stopping_ = false;
 };
 
 // Separate, so that writers held up by the kernel's dirty-page limit do not hold up readers.
 struct DiskThreads {
   explicit DiskThreads(std::size_t each) : readers(each), writers(each) {}
-
   BlockingPool readers;
   BlockingPool writers;
 };

@@ -1,9 +1,8 @@
 // The buffers that batches are sent from: one arena, registered once.
 #pragma once
 
-#include <cstddef>
-#include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -11,44 +10,74 @@
 #include <vector>
 
 #include "common/posix.h"
-#include "daemon/base/memory_budget.h"
+#include "daemon/base/budget.h"
+#include "daemon/base/fair_queue.h"
 #include "daemon/loop/loop.h"
 #include "daemon/transport/buffer.h"
 
 namespace shuffled {
 
-// Safe to use from any loop.
+// Safe to use from any thread.
 class BufferPool {
  public:
+  // Goes back to the pool when it is destroyed.
+  class Loan {
+   public:
+    Loan(BufferPool& pool, Buffer buffer, std::string peer)
+        : pool_(pool), buffer_(buffer), peer_(std::move(peer)) {}
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { pool_.put_back(*this); }
+
+    Buffer buffer() const { return buffer_; }
+    // For a buffer that a hung disk may yet write to. The pool uses a spare until it is back.
+    void write_off() { pool_.replace(*this); }
+
+   private:
+    friend class BufferPool;
+    BufferPool& pool_;
+    Buffer buffer_;
+    std::string peer_;
+    bool is_written_off_ = false;
+  };
+
   // Takes an eighth of the budget, within 4 to 64 buffers.
-  static Result<std::unique_ptr<BufferPool>> create(std::size_t buffer_size, MemoryBudget& budget,
+  static Result<std::unique_ptr<BufferPool>> create(std::size_t buffer_size, Budget& budget,
                                                     Registrar& registrar);
 
-  // Waits in order of arrival. A buffer is held for one transfer, whose time is limited. A frozen
-  // peer keeps its buffers until the heartbeat gives up, so no peer gets more than half of them.
-  Task<Buffer> take(Loop& loop, const std::string& peer);
-  void put_back(Buffer buffer, const std::string& peer);
+  // Flows take turns. A buffer is held for one transfer, whose time is limited. A frozen peer keeps
+  // its buffers until the heartbeat gives up, so no peer gets more than half of them.
+  Task<std::shared_ptr<Loan>> take(Loop& loop, std::string peer, Flow flow);
 
  private:
   struct Waiter {
     std::string peer;
     std::function<void(Buffer)> grant;
   };
+  struct Spare {
+    Mapping mapping;
+    Reservation memory;
+  };
 
   bool is_below_share(const std::string& peer) const { return held_by_.count(peer) < count_ / 2; }
   Buffer hand_to(const std::string& peer);
+  void put_back(const Loan& loan);
+  void replace(Loan& loan);
+  void serve_waiters();
 
   std::size_t count_ = 0;
+  Budget* budget_ = nullptr;
   Reservation memory_;
   Mapping arena_;
   std::unique_ptr<Registration> registration_;
-
   // Guards all below.
   std::mutex mutex_;
   // Last in, first out: the buffer used last is still in the processor's cache.
   std::vector<Buffer> free_;
   std::multiset<std::string> held_by_;
-  std::deque<Waiter> waiters_;
+  FairQueue<Waiter> waiters_;
+  std::map<const std::byte*, Spare> spares_;
+  std::size_t written_off_ = 0;
 };
 
 }  // namespace shuffled

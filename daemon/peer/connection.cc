@@ -102,7 +102,7 @@ void Connection::close(const Error& reason) {
   }
   // Callers cannot tell a cancelled connection from any other lost one.
   if (reason.code == Code::kCancelled) closed_->code = Code::kUnavailable;
-  std::exchange(handlers_, {}).on_closed();
+  std::exchange(handlers_, {}).on_closed(reason);
   for (const auto& [id, pending] : calls_) pending->answered.notify_all();
   state_changed_.notify_all();
   clock_.notify_all();
@@ -116,7 +116,7 @@ void Connection::on_message(const std::string& message, std::unique_ptr<Bulk> bu
   }
   if (is_established()) silent_ticks_ = 0;
   if (frame.has_ping()) {
-    if (!frame.ping().is_reply()) post_frame(ping_frame(/*is_reply=*/true));
+    if (is_established() && !frame.ping().is_reply()) post_frame(ping_frame(/*is_reply=*/true));
   } else if (handlers_.on_request) {
     // A copy, because the handler may close the connection.
     auto(handlers_.on_request)(std::move(frame));

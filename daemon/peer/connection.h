@@ -33,7 +33,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   struct Handlers {
     // Set on the side that accepted the connection.
     std::function<void(wire::Frame request)> on_request;
-    std::function<void()> on_closed;
+    std::function<void(const Error& reason)> on_closed;
   };
 
   // `address` is empty for an accepted connection, whose peer has yet to say who it is.

@@ -28,6 +28,21 @@ Task<Result<tcp::endpoint>> resolve(Loop& loop, const HostPort& address, bool pr
       (preferred == found.end() ? found.begin() : preferred)->endpoint().address(), address.port);
 }
 
+Task<Status> exchange_proofs(Connection& connection, const std::string& key,
+                             const Transcript& transcript) {
+  if (transcript.acceptor_challenge.empty()) {
+    co_return fail(Code::kPermissionDenied, "it has no cluster key, and this daemon needs one");
+  }
+  wire::Frame request;
+  request.mutable_proof()->set_code(proof_of(key, Side::kDialler, transcript));
+  request.mutable_proof()->set_dialled(transcript.dialled);
+  const auto reply = co_await connection.call(request, Deadline::max());
+  SHUFFLED_CO_TRY(reply);
+  if (is_proof_of(key, Side::kAcceptor, transcript, reply->frame.proof().code()))
+    co_return Status();
+  co_return fail(Code::kPermissionDenied, "its proof of the cluster key is wrong");
+}
+
 }  // namespace
 
 Failure blame_location(const Location& location, Error error) {
@@ -39,11 +54,12 @@ Failure blame_location(const Location& location, Error error) {
 }
 
 PeerClient::PeerClient(Loops& loops, Transport* transport, PeerTable& table, PeerTimeouts timeouts,
-                       Location self)
+                       const PeerTrust& trust, Location self)
     : loops_(loops),
       transport_(transport),
       table_(table),
       timeouts_(timeouts),
+      trust_(trust),
       self_(std::move(self)),
       per_loop_(loops.size()) {}
 
@@ -156,9 +172,16 @@ Result<std::shared_ptr<Connection>> PeerClient::connection_to(Loop& loop,
         "cannot reach {}: this daemon has no listen address, so it serves its own node only",
         address);
   }
+  if (state.connections.size() >= trust_.most_connections) {
+    return fail(Code::kResourceExhausted,
+                "cannot reach {}: a worker has the {} connections that the 'limits.peers' setting "
+                "allows",
+                address, trust_.most_connections);
+  }
   auto connection = std::make_shared<Connection>(loop, table_, timeouts_, address);
   state.connections.emplace(key, connection);
-  connection->start({.on_closed = [&state, key] { state.connections.erase(key); }});
+  connection->start(
+      {.on_closed = [&state, key](const Error& /*reason*/) { state.connections.erase(key); }});
   loop.spawn(connect(connection, std::move(*parsed)));
   return connection;
 }
@@ -175,11 +198,22 @@ Task<Status> PeerClient::shake_hands(Connection& connection, const HostPort& add
       co_await resolve(connection.loop(), address, self_.address.starts_with('['));
   SHUFFLED_CO_TRY(endpoint);
   if (connection.is_closed()) co_return Status();
+  SHUFFLED_CO_TRY(trust_.check_allowed(endpoint->address()));
+  const std::vector<std::string> keys = trust_.keys.all();
   auto link = transport_->dial(connection.loop(), *endpoint);
   SHUFFLED_CO_TRY(link);
   connection.attach(std::move(*link));
-  const auto reply = co_await connection.call(hello_frame(self_), Deadline::max());
+  wire::Frame hello = hello_frame(self_);
+  if (!keys.empty()) hello.mutable_hello()->set_challenge(new_challenge());
+  const auto reply = co_await connection.call(hello, Deadline::max());
   SHUFFLED_CO_TRY(reply);
+  if (!keys.empty()) {
+    const Transcript transcript{
+        hello.hello().challenge(), reply->frame.hello().challenge(),
+        HostPort{endpoint->address().to_string(), address.port}.to_string()};
+    const Status proved = co_await exchange_proofs(connection, keys.front(), transcript);
+    SHUFFLED_CO_TRY(proved);
+  }
   co_return connection.establish(reply->frame.hello());
 }
 

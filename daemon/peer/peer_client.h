@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "daemon/peer/connection.h"
+#include "daemon/peer/trust.h"
 #include "daemon/store/shuffle.h"
 #include "daemon/transport/address.h"
 
@@ -22,7 +23,7 @@ class PeerClient {
 
   // With no transport, every call fails and says why.
   PeerClient(Loops& loops, Transport* transport, PeerTable& table, PeerTimeouts timeouts,
-             Location self);
+             const PeerTrust& trust, Location self);
 
   bool is_local(const Location& location) const;
 
@@ -62,6 +63,7 @@ class PeerClient {
   Transport* transport_;
   PeerTable& table_;
   PeerTimeouts timeouts_;
+  const PeerTrust& trust_;
   Location self_;
   std::vector<PerLoop> per_loop_;
 };

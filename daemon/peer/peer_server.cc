@@ -9,12 +9,15 @@ namespace {
 
 // Far above what a daemon's own budget lets it ask for at once.
 constexpr std::size_t kMaxQueuedPulls = 16384;
+constexpr std::size_t kMostRequestsInHandshake = 8;
 
 }  // namespace
 
 struct PeerServer::Session {
   std::shared_ptr<Connection> connection;
+  Greeter greeter;
   std::string node_id;
+  std::size_t greetings = 0;
   std::size_t queued_pulls = 0;
 };
 
@@ -24,7 +27,7 @@ PeerServer::PeerServer(Parts parts, PeerTimeouts timeouts) : parts_(parts), time
   }
 }
 
-void PeerServer::start(const Location& self) {
+void PeerServer::start(const PeerIdentity& self) {
   for (std::size_t index = 0; index < per_loop_.size(); ++index) {
     parts_.loops[index].run_and_wait([&] {
       per_loop_[index].self = self;
@@ -33,18 +36,33 @@ void PeerServer::start(const Location& self) {
   }
 }
 
-void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link) {
+void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from) {
   PerLoop& state = per_loop_[loop.index()];
+  if (state.connections.size() >= parts_.trust.most_connections) {
+    log_refusal(state, from, make_error(Code::kResourceExhausted, "'limits.peers' is reached"));
+    link->close();
+    return;
+  }
   auto connection = std::make_shared<Connection>(loop, parts_.table, timeouts_, "");
-  auto session = std::make_shared<Session>(connection);
+  auto session = std::make_shared<Session>(connection, Greeter(parts_.trust, from));
   state.connections.insert(connection);
   connection->start({
       .on_request =
           [this, session, &state, &loop](wire::Frame request) {
+            // Replies would otherwise pile up without bound for a stranger that reads none.
+            if (!session->connection->is_established() &&
+                ++session->greetings > kMostRequestsInHandshake) {
+              session->connection->close(make_error(Code::kPermissionDenied, "no valid handshake"));
+              return;
+            }
             ++state.requests;
             loop.spawn(serve(session, std::move(request)));
           },
-      .on_closed = [&state, connection] { state.connections.erase(connection); },
+      .on_closed =
+          [&state, connection, from](const Error& reason) {
+            if (reason.code == Code::kPermissionDenied) log_refusal(state, from, reason);
+            state.connections.erase(connection);
+          },
   });
   connection->attach(std::move(link));
 }
@@ -65,19 +83,38 @@ Task<> PeerServer::drain(PerLoop& state) {
 Task<> PeerServer::serve(std::shared_ptr<Session> session, wire::Frame request) {
   PerLoop& state = per_loop_[session->connection->loop().index()];
   while (!state.self) co_await state.changed.wait();
-  const Status answered = co_await answer(*session, request, *state.self);
+  Task<Status> answering = session->connection->is_established()
+                               ? answer(*session, request, state.self->location)
+                               : greet(*session, request, state);
+  const Status answered = co_await std::move(answering);
   if (!answered) {
     co_await session->connection->reply(request.call_id(), error_frame(answered.error()));
   }
   if (--state.requests == 0) state.changed.notify_all();
 }
 
+// A stranger must not be able to fill the log.
+void PeerServer::log_refusal(PerLoop& state, const asio::ip::address& from, const Error& reason) {
+  if (Clock::now() < state.quiet_until) return;
+  state.quiet_until = Clock::now() + std::chrono::seconds(1);
+  log::warning("refused a peer at {}: {:.300}", from.to_string(), reason.message);
+}
+
+Task<Status> PeerServer::greet(Session& session, const wire::Frame& request, PerLoop& state) {
+  auto reply = session.greeter.answer(request, state.self.value());
+  if (!reply) log_refusal(state, session.greeter.from(), reply.error());
+  SHUFFLED_CO_TRY(reply);
+  if (const wire::Hello* peer = session.greeter.peer()) {
+    SHUFFLED_CO_TRY(session.connection->establish(*peer));
+    session.node_id = peer->location().node_id();
+  }
+  co_await session.connection->reply(request.call_id(), std::move(*reply));
+  co_return Status();
+}
+
 Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
                                 const Location& self) {
   Connection& connection = *session.connection;
-  if (connection.is_established() == request.has_hello()) {
-    co_return fail(Code::kFailedPrecondition, "a connection starts with exactly one hello");
-  }
   if (!request.node_id().empty() && request.node_id() != self.node_id) {
     co_return fail(Code::kDataLoss,
                    "node {} is gone with its data, and node {} now has its address",
@@ -89,17 +126,6 @@ Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
       co_return co_await answer_pull(session, request);
     case wire::Frame::kRemove:
       co_return co_await answer_remove(connection, request);
-    case wire::Frame::kHello: {
-      const Status established = connection.establish(request.hello());
-      if (!established) {
-        log::warning("refused peer {}: {}", request.hello().location().address(),
-                     established.error().message);
-      }
-      SHUFFLED_CO_TRY(established);
-      session.node_id = request.hello().location().node_id();
-      reply = hello_frame(self);
-      break;
-    }
     case wire::Frame::kRenew: {
       const auto app = from_proto(request.renew().app());
       SHUFFLED_CO_TRY(app);
@@ -115,27 +141,28 @@ Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
 }
 
 Task<Status> PeerServer::answer_pull(Session& session, const wire::Frame& request) {
-  const auto selection = selection_in(request.pull());
+  auto selection = selection_in(request.pull());
   SHUFFLED_CO_TRY(selection);
   if (session.queued_pulls >= kMaxQueuedPulls) {
     co_return fail(Code::kResourceExhausted, "{} pulls are queued already", kMaxQueuedPulls);
   }
 
+  Connection& connection = *session.connection;
+  const Flow flow = selection->app.flow();
   ++session.queued_pulls;
-  const Buffer buffer = co_await parts_.buffers.take(session.connection->loop(), session.node_id);
+  auto loan = co_await parts_.buffers.take(connection.loop(), session.node_id, flow);
   --session.queued_pulls;
-  const Status sent = co_await send_batch(*session.connection, request, *selection, buffer);
-  parts_.buffers.put_back(buffer, session.node_id);
-  co_return sent;
-}
-
-Task<Status> PeerServer::send_batch(Connection& connection, const wire::Frame& request,
-                                    const Selection& selection, Buffer buffer) {
   if (connection.is_closed()) co_return Status();
-  const MutableBytes room =
-      buffer.bytes.first(std::min<std::size_t>(buffer.bytes.size(), request.pull().capacity()));
-  const auto layout = co_await parts_.disk.readers.compute(
-      connection.loop(), [&] { return parts_.store.gather(selection, room); });
+
+  const Buffer buffer = loan->buffer();
+  const std::size_t room = std::min<std::size_t>(buffer.bytes.size(), request.pull().capacity());
+  auto gather = [&store = parts_.store, selection = std::move(*selection), loan, room] {
+    return store.gather(selection, loan->buffer().bytes.first(room));
+  };
+  const auto layout =
+      co_await parts_.disk.readers.compute(connection.loop(), flow, std::move(gather));
+  // A job that has finished has let go of its share.
+  if (!layout && loan.use_count() > 1) loan->write_off();
   SHUFFLED_CO_TRY(layout);
   parts_.counters.served_bytes += layout->data_size;
   co_await connection.reply(request.call_id(), pulled_frame(*layout),
@@ -148,8 +175,9 @@ Task<Status> PeerServer::answer_remove(Connection& connection, const wire::Frame
   SHUFFLED_CO_TRY(app);
   std::optional<ShuffleId> shuffle;
   if (request.remove().has_shuffle_id()) shuffle = ShuffleId{request.remove().shuffle_id()};
-  const auto removed = co_await parts_.disk.writers.compute(
-      connection.loop(), [&] { return parts_.store.remove(*app, shuffle); });
+  auto remove = [&store = parts_.store, app = *app, shuffle] { return store.remove(app, shuffle); };
+  const auto removed =
+      co_await parts_.disk.writers.compute(connection.loop(), app->flow(), std::move(remove));
   SHUFFLED_CO_TRY(removed);
   wire::Frame reply;
   reply.mutable_removed()->set_outputs(removed->outputs);

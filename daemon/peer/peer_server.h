@@ -9,6 +9,7 @@
 #include "daemon/loop/blocking_pool.h"
 #include "daemon/peer/buffer_pool.h"
 #include "daemon/peer/connection.h"
+#include "daemon/peer/greeter.h"
 #include "daemon/store/store.h"
 
 namespace shuffled {
@@ -22,14 +23,15 @@ class PeerServer {
     BufferPool& buffers;
     PeerTable& table;
     Counters& counters;
+    const PeerTrust& trust;
   };
 
   PeerServer(Parts parts, PeerTimeouts timeouts);
 
   // Requests wait for this, since the port is not known until the transport listens.
-  void start(const Location& self);
+  void start(const PeerIdentity& self);
   // Call it on `loop`.
-  void accept(Loop& loop, std::shared_ptr<Link> link);
+  void accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from);
   // Closes every connection, and blocks until their requests have ended.
   void stop();
 
@@ -38,18 +40,19 @@ class PeerServer {
   struct PerLoop {
     explicit PerLoop(Loop& loop) : changed(loop) {}
 
-    std::optional<Location> self;
+    std::optional<PeerIdentity> self;
+    Deadline quiet_until;
     std::set<std::shared_ptr<Connection>> connections;
     std::size_t requests = 0;
     Signal changed;
   };
 
   Task<> serve(std::shared_ptr<Session> session, wire::Frame request);
+  Task<Status> greet(Session& session, const wire::Frame& request, PerLoop& state);
   Task<Status> answer(Session& session, const wire::Frame& request, const Location& self);
   Task<Status> answer_pull(Session& session, const wire::Frame& request);
-  Task<Status> send_batch(Connection& connection, const wire::Frame& request,
-                          const Selection& selection, Buffer buffer);
   Task<Status> answer_remove(Connection& connection, const wire::Frame& request);
+  static void log_refusal(PerLoop& state, const asio::ip::address& from, const Error& reason);
   static Task<> drain(PerLoop& state);
 
   Parts parts_;

@@ -25,6 +25,12 @@ Result<AppKey> AppKey::make(std::string_view name, std::string_view secret, Uid 
   return AppKey{std::string(name), secret.empty() ? Owner(uid) : Owner(digest_of(secret))};
 }
 
+std::size_t AppKey::flow() const {
+  const auto* uid = std::get_if<Uid>(&owner);
+  const std::hash<std::string_view> hash;
+  return hash(name) ^ (uid != nullptr ? *uid : hash(text_of(std::get<SecretDigest>(owner))));
+}
+
 std::string AppKey::id() const {
   const auto* uid = std::get_if<Uid>(&owner);
   const std::string who =

@@ -30,6 +30,8 @@ struct AppKey {
 
   // A short stand-in for the key that is safe to show, and to use in a file name.
   std::string id() const;
+  // For taking turns with other apps.
+  std::size_t flow() const;
 
   auto operator<=>(const AppKey&) const = default;
 };

@@ -82,6 +82,37 @@ Result<std::optional<NodeFile>> open_directory(DataDirectory& directory) {
   return found;
 }
 
+// Of the directory or, if it is gone, of the nearest one above it.
+dev_t device_of(fs::path path) {
+  struct stat status{};
+  while (::stat(path.c_str(), &status) != 0 && path.has_relative_path()) path = path.parent_path();
+  return status.st_dev;
+}
+
+bool is_missing(const fs::path& path) {
+  return ::access(path.c_str(), F_OK) != 0 && errno == ENOENT;
+}
+
+// Synced, since the page cache would take the bytes for a disk that is dead.
+Status probe(const DataDirectory& directory) {
+  const fs::path path = directory.segments() / "probe";
+  const auto file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
+  SHUFFLED_TRY(file);
+  ::unlink(path.c_str());
+  SHUFFLED_TRY(write_at(*file, std::vector<std::byte>(kMiB), 0));
+  if (::fdatasync(file->get()) != 0) return fail_errno(errno, "cannot sync");
+  return {};
+}
+
+void report_change(const DataDirectory& directory) {
+  if (!directory.health->take_news()) return;
+  if (const std::string problem = directory.health->problem(); !problem.empty()) {
+    log::warning("data directory {} is set aside: {}", directory.path.string(), problem);
+  } else {
+    log::info("data directory {} is in use again", directory.path.string());
+  }
+}
+
 bool may_have_lost_data(const NodeFile& last_run, const std::vector<DataDirectory>& directories,
                         const std::string& boot_id) {
   if (last_run.running && last_run.boot_id != boot_id) return true;
@@ -103,9 +134,21 @@ Result<DataDirectories> DataDirectories::open(const std::vector<fs::path>& paths
   DataDirectories result;
   result.boot_id_ = std::move(boot_id);
   std::vector<NodeFile> last_runs;
+  std::uint64_t generation = 0;
+  std::size_t broken = 0;
   for (const fs::path& path : paths) {
-    auto found = open_directory(result.directories_.emplace_back(path));
+    DataDirectory& directory = result.directories_.emplace_back(path);
+    auto found = open_directory(directory);
+    // A dead disk costs only its own outputs. Any other failure is a mistake in the set-up.
+    if (!found && found.error().code == Code::kInternal && ++broken < paths.size()) {
+      directory.id.clear();
+      directory.health->set_failure(found.error().message + "; restart once it is mended");
+      report_change(directory);
+      continue;
+    }
     if (!found) return fail_in(std::format("data directory {}", path.string()), found.error());
+    directory.is_open = true;
+    directory.device = device_of(path);
     const std::optional<NodeFile>& last_run = *found;
     if (!last_run) continue;
     if (!last_runs.empty() && last_run->node_id != result.node_id_) {
@@ -115,7 +158,7 @@ Result<DataDirectories> DataDirectories::open(const std::vector<fs::path>& paths
                   path.string(), last_run->node_id, result.node_id_);
     }
     result.node_id_ = last_run->node_id;
-    result.generation_ = std::max(result.generation_, last_run->generation);
+    generation = std::max(generation, last_run->generation);
     last_runs.push_back(*last_run);
   }
   const bool lost = std::ranges::any_of(last_runs, [&](const NodeFile& last_run) {
@@ -123,26 +166,64 @@ Result<DataDirectories> DataDirectories::open(const std::vector<fs::path>& paths
   });
   if (lost) log::warning("a data directory is gone or the machine crashed: outputs may be lost");
   if (last_runs.empty()) result.node_id_ = random_hex(8);
-  if (last_runs.empty() || lost) result.generation_ = generation_after(result.generation_);
+  result.must_be_saved_ = last_runs.empty() || lost;
+  result.changing_->generation = result.must_be_saved_ ? generation_after(generation) : generation;
   return result;
 }
 
+void DataDirectories::check() {
+  for (DataDirectory& directory : directories_) {
+    DirectoryHealth& health = *directory.health;
+    report_change(directory);
+    if (!directory.is_open || health.is_hung()) continue;
+    next_step_waits_on(&health);
+    const bool is_wiped =
+        is_missing(directory.path / kNodeFile) || is_missing(directory.segments());
+    if (!is_wiped && health.is_well()) continue;
+    const Status checked = is_wiped ? renew(directory) : probe(directory);
+    health.set_failure(checked ? "" : checked.error().message);
+    report_change(directory);
+  }
+}
+
+Status DataDirectories::renew(DataDirectory& wiped) {
+  // Writing there would fill the file system under the mount point.
+  if (device_of(wiped.path) != wiped.device) return fail(Code::kInternal, "it was unmounted");
+  const std::unique_lock lock(changing_->mutex, std::try_to_lock);
+  if (!lock) return fail(Code::kInternal, "it was wiped");
+  wiped.lock = Descriptor();
+  SHUFFLED_TRY(open_directory(wiped));
+  changing_->generation = generation_after(generation());
+  log::warning("data directory {} was wiped: its outputs are lost", wiped.path.string());
+  std::ignore = save(true);
+  if (is_missing(wiped.path / kNodeFile)) return fail(Code::kInternal, "it cannot be set up anew");
+  return {};
+}
+
+// A full or failing disk does not keep the daemon from serving what it has.
 Status DataDirectories::save(bool running) const {
   NodeFile file{.format = format::kVersion,
                 .node_id = node_id_,
-                .generation = generation_,
+                .generation = generation(),
                 .boot_id = boot_id_,
                 .running = running};
-  for (const DataDirectory& directory : directories_) file.directory_ids.push_back(directory.id);
   for (const DataDirectory& directory : directories_) {
+    if (directory.is_open) file.directory_ids.push_back(directory.id);
+  }
+  Status outcome;
+  bool is_saved = false;
+  for (const DataDirectory& directory : directories_) {
+    if (!directory.is_open || directory.health->is_hung()) continue;
+    next_step_waits_on(directory.health.get());
     file.directory_id = directory.id;
     const Status saved =
         replace_file(directory.path / kNodeFile, nlohmann::json(file).dump(2) + "\n");
-    if (!saved) {
-      return fail_in(std::format("data directory {}", directory.path.string()), saved.error());
-    }
+    is_saved = is_saved || saved;
+    if (saved) continue;
+    directory.health->set_failure(saved.error().message);
+    outcome = fail_in(std::format("data directory {}", directory.path.string()), saved.error());
   }
-  return {};
+  return is_saved || !must_be_saved_ ? Status() : outcome;
 }
 
 std::string current_boot_id() {

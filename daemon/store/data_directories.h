@@ -1,13 +1,17 @@
 // The data directories, and the node's identity, which is kept in each of them.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
 #include "common/error.h"
 #include "common/posix.h"
+#include "daemon/store/directory_health.h"
 
 namespace shuffled {
 
@@ -15,6 +19,11 @@ struct DataDirectory {
   std::filesystem::path path;
   std::string id;
   Descriptor lock;
+  // What is mounted there.
+  dev_t device = 0;
+  // If not, it stays out until a restart.
+  bool is_open = false;
+  std::unique_ptr<DirectoryHealth> health = std::make_unique<DirectoryHealth>();
 
   std::filesystem::path segments() const { return path / "segments"; }
 };
@@ -30,16 +39,28 @@ class DataDirectories {
   Status mark_running() const { return save(true); }
   Status mark_stopped() const { return save(false); }
 
+  // Takes back a directory that works again, and sets one up anew that was wiped. It may block.
+  void check();
+
   const std::vector<DataDirectory>& all() const { return directories_; }
   const std::string& node_id() const { return node_id_; }
-  std::uint64_t generation() const { return generation_; }
+  std::uint64_t generation() const { return changing_->generation; }
 
  private:
+  struct Changing {
+    std::atomic<std::uint64_t> generation = 0;
+    // Guards the directories' ids and locks.
+    std::mutex mutex;
+  };
+
   Status save(bool running) const;
+  Status renew(DataDirectory& wiped);
 
   std::vector<DataDirectory> directories_;
   std::string node_id_;
-  std::uint64_t generation_ = 0;
+  std::unique_ptr<Changing> changing_ = std::make_unique<Changing>();
+  // False if the disks have this identity already.
+  bool must_be_saved_ = true;
   std::string boot_id_;
 };
 

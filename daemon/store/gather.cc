@@ -12,6 +12,8 @@ namespace {
 
 // Outputs are looked up a group at a time: one lock, and their cache misses overlap.
 constexpr std::size_t kGroupSize = 32;
+// Cold blocks cost a seek each, and other apps are waiting for the thread.
+constexpr std::chrono::milliseconds kLongestTurn{500};
 
 class Gatherer {
  public:
@@ -27,10 +29,12 @@ class Gatherer {
 
   Result<BatchLayout> run() {
     Status outcome;
+    const auto started = std::chrono::steady_clock::now();
     for (std::span rest(selection_.map_ids); !rest.empty() && outcome && !full_;) {
       const std::size_t count = std::min(kGroupSize, rest.size());
       outcome = gather_group(rest.first(count));
       rest = rest.subspan(count);
+      if (std::chrono::steady_clock::now() - started > kLongestTurn) break;
     }
     if (!outcome && rows_.empty()) return blame_output(outcome.error());
     const Bytes table = std::as_bytes(std::span(rows_));
@@ -58,7 +62,9 @@ class Gatherer {
   void prefetch(std::span<const StoredOutput> outputs, Step step) const {
     for (const StoredOutput& output : outputs) {
       const auto known = mapped_.find(output.segment);
-      if (known != mapped_.end() && covers(known->second, output)) {
+      if (known != mapped_.end() && covers(known->second, output) &&
+          !output.segment->health().is_hung()) {
+        next_step_waits_on(&output.segment->health());
         step(output, known->second->bytes(), selection_.partitions.begin);
       }
     }
@@ -71,6 +77,14 @@ class Gatherer {
       return fail(Code::kOutOfRange, "partition {} is out of range: the output has {} partitions",
                   end - 1, output.record.partition_count);
     }
+    DirectoryHealth& health = output.segment->health();
+    if (health.is_hung()) {
+      Failure failure = fail(Code::kUnavailable, "data directory {} is set aside: {}",
+                             output.segment->directory->path.string(), health.problem());
+      failure.error().scope = Scope::kOutput;
+      return failure;
+    }
+    next_step_waits_on(&health);
     std::shared_ptr<const Mapping>& mapping = mapped_[output.segment];
     if (!covers(mapping, output)) SHUFFLED_TRY(map(output, mapping));
 
@@ -92,6 +106,7 @@ class Gatherer {
     const std::size_t rows_before = rows_.size();
     while (piece.partition < end && has_room_for(piece)) {
       rows_.push_back({next_.map_index, piece.partition, piece.length, piece.data_checksum});
+      next_step_waits_on(&health);
       std::byte* to = &into_[size_];
       size_ += piece.length;
       if (!reader.copy_piece(to) || !reader.advance()) {

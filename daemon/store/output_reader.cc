@@ -101,17 +101,25 @@ Failure OutputReader::failure() const {
     return fail(Code::kDataLoss, "{} was truncated to {} bytes, and this output ends at {}",
                 path.string(), size, end);
   }
-  if (faulted_) return fail(Code::kDataLoss, "{} could not be read from its disk", path.string());
+  if (faulted_) {
+    Failure failure = fail(Code::kDataLoss, "{} could not be read from its disk", path.string());
+    output_.segment->health().set_failure(failure.error().message);
+    return failure;
+  }
   return fail(Code::kDataLoss, "its index in {} fails its checksum", path.string());
 }
 
 bool is_damaged(const StoredOutput& output, MappingCache& mappings) {
+  DirectoryHealth& health = output.segment->health();
+  if (health.is_hung()) return true;
+  next_step_waits_on(&health);
   const auto mapping = mappings.get(*output.segment, format::end_of(output.record));
   if (!mapping) return mapping.error().code != Code::kResourceExhausted;
   OutputReader reader(output, (*mapping)->bytes());
   std::vector<std::byte> buffer(kMaxPieceBytes);
   for (bool is_readable = reader.seek(0, 0); is_readable; is_readable = reader.advance()) {
     const format::IndexEntry& piece = reader.piece();
+    next_step_waits_on(&health);
     if (piece.partition == output.record.partition_count) return false;
     if (!reader.copy_piece(buffer.data()) ||
         checksum_of(std::span(buffer).first(piece.length)) != piece.data_checksum) {

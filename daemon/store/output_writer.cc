@@ -38,17 +38,20 @@ Committed outcome_for(const format::CommitToken& token, const format::CommitReco
   return {winner.token == token, winner.partition_count, winner.size};
 }
 
+Failure set_aside(const DataDirectory& directory) {
+  return fail(Code::kInternal, "data directory {} is set aside: {}", directory.path.string(),
+              directory.health->problem());
+}
+
 }  // namespace
 
 OutputWriter::OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
-                           std::vector<const DataDirectory*> directories, MappingCache& mappings,
-                           MemoryBudget& budget)
+                           std::vector<const DataDirectory*> directories, MappingCache& mappings)
     : name_(name),
       app_(std::move(app)),
       shuffle_(std::move(shuffle)),
       directories_(std::move(directories)),
-      mappings_(mappings),
-      budget_(budget) {}
+      mappings_(mappings) {}
 
 OutputWriter::~OutputWriter() { return_segment(); }
 
@@ -78,13 +81,17 @@ Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::ui
                 "the commit of map {} is for {} bytes, but {} arrived; publish it again",
                 name_.map.value(), size, size_);
   }
-  auto memory = budget_.reserve(kOutputCost, "another output");
+  auto memory = app_.account().memory->reserve(kOutputCost, "another output");
   SHUFFLED_TRY(memory);
+  auto counted = app_.account().outputs->reserve(1, "another output");
+  SHUFFLED_TRY(counted);
   SHUFFLED_TRY(take_segment());
   const auto record = write_index(token);
   SHUFFLED_TRY(record);
   const std::uint32_t slots_before = segment_->used_slots;
-  const auto winner = shuffle_->commit(*segment_, file_, *record, earlier, std::move(*memory));
+  const auto winner = shuffle_->commit(*segment_, file_, *record, earlier,
+                                       {std::move(*memory), std::move(disk_), std::move(*counted)});
+  if (!winner && winner.error().code != Code::kAborted) return blame_directory(winner.error());
   SHUFFLED_TRY(winner);
   has_uncommitted_bytes_ = segment_->used_slots == slots_before;
   return outcome_for(token, *winner);
@@ -93,18 +100,22 @@ Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::ui
 Status OutputWriter::take_segment() {
   if (shuffle_->is_removed()) return shuffle_removed();
   if (segment_) return {};
+  std::ranges::stable_partition(
+      directories_, [](const DataDirectory* directory) { return directory->health->is_well(); });
   Status outcome;
   for (const DataDirectory* directory : directories_) {
+    if (directory->health->is_hung() || !directory->is_open) {
+      if (outcome) outcome = set_aside(*directory);
+      continue;
+    }
     outcome = take_segment_in(*directory);
-    if (outcome || outcome.error().code == Code::kAborted) break;
-    log::warning("{}", outcome.error().message);
-    // The client did not ask for this path, so "not found" or "denied" would mislead it.
-    if (outcome.error().code != Code::kResourceExhausted) outcome.error().code = Code::kInternal;
+    if (outcome || segment_ || directory->health->is_well()) break;
   }
   return outcome;
 }
 
 Status OutputWriter::take_segment_in(const DataDirectory& directory) {
+  next_step_waits_on(directory.health.get());
   while (auto idle = shuffle_->take_idle_segment(directory)) {
     if (auto file = reopen_segment(*idle)) {
       segment_ = std::move(idle);
@@ -112,18 +123,29 @@ Status OutputWriter::take_segment_in(const DataDirectory& directory) {
       return {};
     }
   }
-  auto memory = budget_.reserve(kEntryCost, "another segment");
+  auto memory = app_.account().memory->reserve(kEntryCost, "another segment");
   SHUFFLED_TRY(memory);
+  auto disk = app_.account().disk->reserve(kSegmentDiskCost, "another segment");
+  SHUFFLED_TRY(disk);
   auto created = create_segment(directory, app_.label_for(name_.shuffle));
-  SHUFFLED_TRY(created);
+  if (!created) {
+    directory.health->set_failure(created.error().message);
+    // The client did not ask for this path, so "not found" or "denied" would mislead it.
+    if (created.error().code != Code::kResourceExhausted) created.error().code = Code::kInternal;
+    return Failure(created.error());
+  }
   segment_ = std::move(created->segment);
   file_ = std::move(created->file);
-  if (!shuffle_->add_segment(segment_, std::move(*memory))) return shuffle_removed();
+  if (!shuffle_->add_segment(segment_, {std::move(*memory), std::move(*disk)}))
+    return shuffle_removed();
   return {};
 }
 
 void OutputWriter::return_segment() {
   if (!segment_) return;
+  // Removing the shuffle, or the next start, frees what this leaves.
+  if (segment_->health().is_hung()) return;
+  next_step_waits_on(&segment_->health());
   if (segment_->used_slots == 0) {
     if (const Status unlinked = unlink_segment(*segment_); !unlinked) {
       log::warning("{}", unlinked.error().message);
@@ -143,7 +165,8 @@ Status OutputWriter::index_piece(std::uint32_t partition, Bytes bytes,
   for (std::size_t done = 0; done < bytes.size(); done += kMaxPieceBytes) {
     if (index_.size() == index_.capacity()) {
       const std::size_t capacity = std::max<std::size_t>(256, index_.size() + index_.size() / 2);
-      auto memory = budget_.reserve(capacity * sizeof(format::IndexEntry), "this output's index");
+      auto memory = app_.account().memory->reserve(capacity * sizeof(format::IndexEntry),
+                                                   "this output's index");
       SHUFFLED_TRY(memory);
       index_.reserve(capacity);
       index_memory_ = std::move(*memory);
@@ -165,10 +188,23 @@ Status OutputWriter::index_piece(std::uint32_t partition, Bytes bytes,
 }
 
 Status OutputWriter::write(Bytes bytes, std::uint64_t offset) {
+  auto disk = app_.account().disk->reserve(bytes.size(), "more of this output");
+  SHUFFLED_TRY(disk);
+  disk_.absorb(std::move(*disk));
+  if (segment_->health().is_hung()) return blame_directory(set_aside(*segment_->directory).error());
+  next_step_waits_on(&segment_->health());
   has_uncommitted_bytes_ = true;
   const Status written = write_at(file_, bytes, offset);
-  if (!written) return fail_in(segment_->path.string(), written.error());
-  return {};
+  if (written) return {};
+  return blame_directory(fail_in(segment_->path.string(), written.error()).error());
+}
+
+Failure OutputWriter::blame_directory(Error error) const {
+  if (!segment_->health().is_hung()) segment_->health().set_failure(error.message);
+  const auto is_well = [](const DataDirectory* directory) { return directory->health->is_well(); };
+  if (std::ranges::none_of(directories_, is_well)) return Failure(std::move(error));
+  return Failure(Error{Code::kAborted, Scope::kLocalDaemon,
+                       error.message + "; publish it again, and another directory will take it"});
 }
 
 Result<format::CommitRecord> OutputWriter::write_index(const format::CommitToken& token) {

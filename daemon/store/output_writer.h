@@ -36,10 +36,9 @@ struct Committed {
 // discards an output that was not committed. After a failure, only destroy it.
 class OutputWriter {
  public:
-  // `directories` are tried in order.
+  // `directories` are tried in order, but those that have failed come last.
   OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
-               std::vector<const DataDirectory*> directories, MappingCache& mappings,
-               MemoryBudget& budget);
+               std::vector<const DataDirectory*> directories, MappingCache& mappings);
   OutputWriter(const OutputWriter&) = delete;
   OutputWriter& operator=(const OutputWriter&) = delete;
   ~OutputWriter();
@@ -52,6 +51,7 @@ class OutputWriter {
   Status take_segment_in(const DataDirectory& directory);
   void return_segment();
   Status index_piece(std::uint32_t partition, Bytes bytes, const std::uint32_t* checksum);
+  Failure blame_directory(Error error) const;
   Status write(Bytes bytes, std::uint64_t offset);
   Result<format::CommitRecord> write_index(const format::CommitToken& token);
 
@@ -60,7 +60,6 @@ class OutputWriter {
   std::shared_ptr<Shuffle> shuffle_;
   std::vector<const DataDirectory*> directories_;
   MappingCache& mappings_;
-  MemoryBudget& budget_;
 
   std::shared_ptr<Segment> segment_;
   Descriptor file_;
@@ -68,6 +67,7 @@ class OutputWriter {
   std::uint64_t size_ = 0;
   std::vector<format::IndexEntry> index_;
   Reservation index_memory_;
+  Reservation disk_;
 };
 
 }  // namespace shuffled

@@ -28,7 +28,7 @@ seconds Registry::Pin::idle_timeout() const {
 
 SegmentLabel Registry::Pin::label_for(ShuffleId shuffle) const {
   const std::scoped_lock lock(registry_->mutex_);
-  return {app_->key, shuffle, app_->chosen_timeout};
+  return {app_->key, shuffle, app_->chosen_timeout, app_->account->uid};
 }
 
 Result<std::shared_ptr<Shuffle>> Registry::Pin::open_shuffle(ShuffleId shuffle) const {
@@ -36,18 +36,19 @@ Result<std::shared_ptr<Shuffle>> Registry::Pin::open_shuffle(ShuffleId shuffle) 
   if (const auto found = app_->shuffles.find(shuffle); found != app_->shuffles.end()) {
     return found->second;
   }
-  auto memory = registry_->budget_.reserve(kEntryCost, "another shuffle");
+  auto memory = account().memory->reserve(kEntryCost, "another shuffle");
   SHUFFLED_TRY(memory);
   return app_->shuffles[shuffle] = std::make_shared<Shuffle>(std::move(*memory));
 }
 
-Result<Registry::Pin> Registry::pin(const AppKey& key, seconds idle_timeout) {
+Result<Registry::Pin> Registry::pin(const AppKey& key, Uid caller, seconds idle_timeout) {
   const std::scoped_lock lock(mutex_);
   auto found = apps_.find(key);
   if (found == apps_.end()) {
-    auto memory = budget_.reserve(kEntryCost, "another app");
+    auto account = accounts_.of_app(key, caller);
+    auto memory = account->memory->reserve(kEntryCost, "another app");
     SHUFFLED_TRY(memory);
-    found = apps_.try_emplace(key, key, std::move(*memory)).first;
+    found = apps_.try_emplace(key, key, std::move(account), std::move(*memory)).first;
   }
   App& app = found->second;
   ++app.pins;
@@ -57,10 +58,13 @@ Result<Registry::Pin> Registry::pin(const AppKey& key, seconds idle_timeout) {
 
 std::shared_ptr<Shuffle> Registry::restore(const SegmentLabel& label) {
   const std::scoped_lock lock(mutex_);
-  App& app = apps_.try_emplace(label.app, label.app, budget_.charge(kEntryCost)).first->second;
+  const auto account = accounts_.of_app(label.app, label.user);
+  Budget& memory = *account->memory;
+  App& app =
+      apps_.try_emplace(label.app, label.app, account, memory.charge(kEntryCost)).first->second;
   app.chosen_timeout = std::max(app.chosen_timeout, label.idle_timeout);
   std::shared_ptr<Shuffle>& shuffle = app.shuffles[label.shuffle];
-  if (!shuffle) shuffle = std::make_shared<Shuffle>(budget_.charge(kEntryCost));
+  if (!shuffle) shuffle = std::make_shared<Shuffle>(memory.charge(kEntryCost));
   return shuffle;
 }
 

@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "daemon/base/memory_budget.h"
 #include "daemon/store/app_key.h"
 #include "daemon/store/shuffle.h"
 
@@ -47,6 +46,7 @@ class Registry {
     ~Pin();
 
     std::chrono::seconds idle_timeout() const;
+    Account& account() const { return *app_->account; }
     SegmentLabel label_for(ShuffleId shuffle) const;
     // Creates the shuffle if it is new.
     Result<std::shared_ptr<Shuffle>> open_shuffle(ShuffleId shuffle) const;
@@ -59,10 +59,10 @@ class Registry {
     App* app_;
   };
 
-  Registry(IdleTimeouts timeouts, MemoryBudget& budget) : timeouts_(timeouts), budget_(budget) {}
+  Registry(IdleTimeouts timeouts, Accounts& accounts) : timeouts_(timeouts), accounts_(accounts) {}
 
   // Creates the app if it is new. A timeout above 0 becomes the app's own.
-  Result<Pin> pin(const AppKey& key, std::chrono::seconds idle_timeout = {});
+  Result<Pin> pin(const AppKey& key, Uid caller, std::chrono::seconds idle_timeout = {});
 
   // As pin() and open_shuffle(), but what is on disk is never refused for lack of memory.
   std::shared_ptr<Shuffle> restore(const SegmentLabel& label);
@@ -80,6 +80,7 @@ class Registry {
  private:
   struct App {
     AppKey key;
+    std::shared_ptr<Account> account;
     Reservation memory;
     std::size_t pins = 0;
     Time last_used = Time::clock::now();
@@ -90,7 +91,7 @@ class Registry {
   std::chrono::seconds timeout_of(const App& app) const;
 
   const IdleTimeouts timeouts_;
-  MemoryBudget& budget_;
+  Accounts& accounts_;
   // Guards apps_ and all that is in an App.
   mutable std::mutex mutex_;
   std::map<AppKey, App> apps_;

@@ -23,6 +23,7 @@ format::SegmentHeader header_for(const SegmentLabel& label, std::uint64_t segmen
   if (const auto* uid = std::get_if<Uid>(&label.app.owner)) {
     header.owner_uid = *uid;
   } else {
+    header.owner_uid = label.user;
     header.owned_by_secret = 1;
     header.owner_digest = std::get<SecretDigest>(label.app.owner);
   }
@@ -35,7 +36,8 @@ SegmentLabel label_in(const format::SegmentHeader& header) {
       header.owned_by_secret != 0 ? Owner(header.owner_digest) : Owner(header.owner_uid);
   return {{std::string(header.name.data(), header.name_length), owner},
           ShuffleId{header.shuffle_id},
-          std::chrono::seconds(header.idle_timeout_seconds)};
+          std::chrono::seconds(header.idle_timeout_seconds),
+          header.owner_uid};
 }
 
 bool is_unused(const format::CommitRecord& record) {
@@ -87,6 +89,7 @@ Status write_commit(Segment& segment, const Descriptor& file, format::CommitReco
       format::record_checksum(record, format::seed_of(segment.id, segment.used_slots));
   const std::uint64_t offset =
       offsetof(format::Preamble, commits) + segment.used_slots * sizeof record;
+  next_step_waits_on(&segment.health());
   SHUFFLED_TRY(write_at(file, format::bytes_of_record(record), offset));
   ++segment.used_slots;
   segment.committed_end = format::end_of(record);
@@ -95,6 +98,11 @@ Status write_commit(Segment& segment, const Descriptor& file, format::CommitReco
 
 Status unlink_segment(Segment& segment) {
   segment.removed = true;
+  if (segment.health().is_hung()) {
+    return fail(Code::kInternal, "cannot remove {} yet: {}", segment.path.string(),
+                segment.health().problem());
+  }
+  next_step_waits_on(&segment.health());
   if (::unlink(segment.path.c_str()) == 0 || errno == ENOENT) return {};
   const int number = errno;
   return fail_errno(number, std::format("cannot remove {}", segment.path.string()));

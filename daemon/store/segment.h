@@ -22,6 +22,8 @@ struct SegmentLabel {
   ShuffleId shuffle;
   // The app's own choice, or 0.
   std::chrono::seconds idle_timeout{};
+  // Whose quota it counts against.
+  Uid user = 0;
 };
 
 struct Segment {
@@ -34,6 +36,7 @@ struct Segment {
   std::uint64_t committed_end = format::kDataStart;
   std::uint32_t used_slots = 0;
 
+  DirectoryHealth& health() const { return *directory->health; }
   bool has_room() const { return used_slots < format::kCommitSlots && committed_end < kGiB; }
 };
 
@@ -50,6 +53,7 @@ Result<Descriptor> reopen_segment(const Segment& segment);
 // Writes the record to the next slot, which makes it durable against a crash of the daemon.
 Status write_commit(Segment& segment, const Descriptor& file, format::CommitRecord record);
 
+// Fails without trying if its disk hangs.
 Status unlink_segment(Segment& segment);
 
 struct RecoveredSegment {

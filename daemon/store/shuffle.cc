@@ -19,11 +19,11 @@ StoredOutput Shuffle::find(MapId map) const {
   return found;
 }
 
-bool Shuffle::add_segment(std::shared_ptr<Segment> segment, Reservation memory) {
+bool Shuffle::add_segment(std::shared_ptr<Segment> segment, Charge charge) {
   const std::unique_lock lock(mutex_);
   if (removed_) return false;
   const Segment* key = segment.get();
-  segments_.try_emplace(key, std::move(segment), std::move(memory));
+  segments_.try_emplace(key, std::move(segment), std::move(charge));
   return true;
 }
 
@@ -48,8 +48,8 @@ void Shuffle::put_idle_segment(std::shared_ptr<Segment> segment) {
 
 Result<format::CommitRecord> Shuffle::commit(Segment& segment, const Descriptor& file,
                                              format::CommitRecord record,
-                                             const StoredOutput& replaced, Reservation memory) {
-  const std::scoped_lock lock(commit_mutex_);
+                                             const StoredOutput& replaced, Charge charge) {
+  const auto held = committing_.hold(record.map_id);
   if (removed_) return shuffle_removed();
   const StoredOutput winner = find(MapId{record.map_id});
   if (winner.record.unix_nanoseconds != replaced.record.unix_nanoseconds) return winner.record;
@@ -57,16 +57,18 @@ Result<format::CommitRecord> Shuffle::commit(Segment& segment, const Descriptor&
   record.unix_nanoseconds = std::max(record.unix_nanoseconds, replaced.record.unix_nanoseconds + 1);
   const Status written = write_commit(segment, file, record);
   if (!written) return fail_in(segment.path.string(), written.error());
-  register_output(segment, record, std::move(memory));
+  register_output(segment, record, std::move(charge));
   return record;
 }
 
 void Shuffle::register_output(const Segment& segment, const format::CommitRecord& record,
-                              Reservation memory) {
+                              Charge charge) {
   const std::unique_lock lock(mutex_);
   StoredOutput& output = outputs_[record.map_id];
+  // A replaced output's bytes stay in their segment.
+  charge_.disk.absorb(std::move(charge.disk));
   if (output.segment == nullptr) {
-    memory_.absorb(std::move(memory));
+    charge_.absorb(std::move(charge));
   } else if (output.record.unix_nanoseconds < record.unix_nanoseconds) {
     bytes_[output.segment->directory] -= output.record.size;
   } else {
@@ -76,7 +78,7 @@ void Shuffle::register_output(const Segment& segment, const format::CommitRecord
   bytes_[segment.directory] += record.size;
 }
 
-Status Shuffle::remove(MappingCache& mappings) {
+Status Shuffle::remove(MappingCache& mappings, std::vector<std::shared_ptr<Segment>>& left) {
   std::vector<std::shared_ptr<Segment>> segments;
   {
     const std::unique_lock lock(mutex_);
@@ -85,7 +87,10 @@ Status Shuffle::remove(MappingCache& mappings) {
   }
   Status outcome;
   for (const auto& segment : segments) {
-    if (Status unlinked = unlink_segment(*segment); !unlinked) outcome = std::move(unlinked);
+    if (Status unlinked = unlink_segment(*segment); !unlinked) {
+      outcome = std::move(unlinked);
+      left.push_back(segment);
+    }
     mappings.forget(*segment);
   }
   return outcome;

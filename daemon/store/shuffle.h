@@ -12,7 +12,8 @@
 #include <span>
 #include <vector>
 
-#include "daemon/base/memory_budget.h"
+#include "daemon/base/keyed_lock.h"
+#include "daemon/store/accounts.h"
 #include "daemon/store/mapping_cache.h"
 #include "daemon/store/segment.h"
 
@@ -29,6 +30,9 @@ inline constexpr std::size_t kOutputCost = 192;
 // An app, a shuffle or a segment, with its name or path.
 inline constexpr std::size_t kEntryCost = kKiB;
 
+// The header and the first commit records. The rest of the preamble is a hole until it is used.
+inline constexpr std::size_t kSegmentDiskCost = 4 * kKiB;
+
 struct Usage {
   std::uint64_t outputs = 0;
   std::uint64_t bytes = 0;
@@ -43,13 +47,13 @@ struct Usage {
 // Safe to use from any thread. Only commit() and remove() touch the disk.
 class Shuffle {
  public:
-  explicit Shuffle(Reservation memory) : memory_(std::move(memory)) {}
+  explicit Shuffle(Reservation memory) : charge_{std::move(memory)} {}
 
   void find(std::span<const std::uint64_t> map_ids, std::span<StoredOutput> found) const;
   StoredOutput find(MapId map) const;
 
   // False if the shuffle was removed meanwhile; the file is then the caller's to unlink.
-  [[nodiscard]] bool add_segment(std::shared_ptr<Segment> segment, Reservation memory);
+  [[nodiscard]] bool add_segment(std::shared_ptr<Segment> segment, Charge charge);
   // For a segment that never got a commit.
   void drop_segment(const Segment& segment);
   // A writer takes a segment for itself, and puts it back when its output has ended.
@@ -60,15 +64,15 @@ class Shuffle {
   // whichever record holds the map id.
   Result<format::CommitRecord> commit(Segment& segment, const Descriptor& file,
                                       format::CommitRecord record, const StoredOutput& replaced,
-                                      Reservation memory);
+                                      Charge charge);
 
   // Registers a record that is on disk. Of two for one map id, the later counts: the earlier was
   // damaged, or is left over from a removal that a crash cut short.
-  void register_output(const Segment& segment, const format::CommitRecord& record,
-                       Reservation memory);
+  void register_output(const Segment& segment, const format::CommitRecord& record, Charge charge);
 
-  // Unlinks every segment. Readers that have one mapped still get the committed bytes.
-  Status remove(MappingCache& mappings);
+  // Unlinks every segment. Readers that have one mapped still get the committed bytes. Those
+  // that cannot be unlinked now are added to `left`.
+  Status remove(MappingCache& mappings, std::vector<std::shared_ptr<Segment>>& left);
   bool is_removed() const { return removed_; }
 
   Usage usage() const;
@@ -77,11 +81,11 @@ class Shuffle {
  private:
   struct OwnedSegment {
     std::shared_ptr<Segment> segment;
-    Reservation memory;
+    Charge charge;
   };
 
   // Held from choosing the winner of a map id until its record is written and registered.
-  std::mutex commit_mutex_;
+  KeyedLock<std::uint64_t> committing_;
   std::atomic<bool> removed_ = false;
 
   // Guards all below, and is never held across a system call.
@@ -90,7 +94,7 @@ class Shuffle {
   std::map<const Segment*, OwnedSegment> segments_;
   std::vector<std::shared_ptr<Segment>> idle_segments_;
   std::map<const DataDirectory*, std::uint64_t> bytes_;
-  Reservation memory_;
+  Charge charge_;
 };
 
 Failure shuffle_removed();

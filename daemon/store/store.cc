@@ -8,7 +8,7 @@ namespace shuffled {
 
 namespace fs = std::filesystem;
 
-Result<std::unique_ptr<Store>> Store::open(const StoreOptions& options, MemoryBudget& budget) {
+Result<std::unique_ptr<Store>> Store::open(const StoreOptions& options, Budget& budget) {
   SHUFFLED_CHECK(!options.directories.empty());
   install_copy_guard();
   auto directories = DataDirectories::open(options.directories, options.boot_id);
@@ -19,18 +19,24 @@ Result<std::unique_ptr<Store>> Store::open(const StoreOptions& options, MemoryBu
   return store;
 }
 
-Store::Store(DataDirectories directories, const StoreOptions& options, MemoryBudget& budget)
+Store::Store(DataDirectories directories, const StoreOptions& options, Budget& budget)
     : directories_(std::move(directories)),
-      budget_(budget),
+      most_partitions_(options.most_partitions),
+      accounts_(budget, options.quotas),
       mappings_(options.max_mappings),
-      registry_(options.idle_timeouts, budget) {}
+      registry_(options.idle_timeouts, accounts_) {}
 
-Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app,
+Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app, Uid caller,
                                                           const OutputName& name) {
   if (name.partition_count == 0) {
     return fail(Code::kInvalidArgument, "an output needs a partition count of at least 1");
   }
-  auto pin = registry_.pin(app);
+  if (name.partition_count > most_partitions_) {
+    return fail(Code::kInvalidArgument,
+                "an output may have {} partitions (the 'limits.partitions' setting), not {}",
+                most_partitions_, name.partition_count);
+  }
+  auto pin = registry_.pin(app, caller);
   SHUFFLED_TRY(pin);
   auto shuffle = pin->open_shuffle(name.shuffle);
   SHUFFLED_TRY(shuffle);
@@ -39,7 +45,7 @@ Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app,
   std::vector<const DataDirectory*> in_turn(all.size());
   for (std::size_t i = 0; i < all.size(); ++i) in_turn[i] = &all[(first + i) % all.size()];
   return std::make_unique<OutputWriter>(name, std::move(*pin), std::move(*shuffle),
-                                        std::move(in_turn), mappings_, budget_);
+                                        std::move(in_turn), mappings_);
 }
 
 Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into) {
@@ -74,24 +80,39 @@ Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into)
 }
 
 Result<Usage> Store::remove(const AppKey& app, std::optional<ShuffleId> shuffle) {
-  const std::scoped_lock lock(removal_mutex_);
+  const auto held = removing_.hold(app);
   return remove_files(registry_.take(app, shuffle));
 }
 
 void Store::sweep(Registry::Time now) {
+  directories_.check();
+  next_step_waits_on(nullptr);
   mappings_.drop_unused_since(now - std::chrono::minutes(1));
-  const std::scoped_lock lock(removal_mutex_);
+  std::vector<std::shared_ptr<Segment>> left;
+  {
+    const std::scoped_lock lock(mutex_);
+    left.swap(unremoved_);
+  }
+  std::erase_if(left, [](const auto& segment) { return unlink_segment(*segment).has_value(); });
+  remove_later(std::move(left));
   const auto removed = remove_files(registry_.take_expired(now));
   if (!removed) log::warning("{}", removed.error().message);
+}
+
+void Store::remove_later(std::vector<std::shared_ptr<Segment>> segments) {
+  const std::scoped_lock lock(mutex_);
+  std::ranges::move(segments, std::back_inserter(unremoved_));
 }
 
 Result<Usage> Store::remove_files(const Registry::Shuffles& shuffles) {
   Usage total;
   Status outcome;
+  std::vector<std::shared_ptr<Segment>> left;
   for (const auto& shuffle : shuffles) {
-    if (Status removed = shuffle->remove(mappings_); !removed) outcome = std::move(removed);
+    if (Status removed = shuffle->remove(mappings_, left); !removed) outcome = std::move(removed);
     total += shuffle->usage();
   }
+  remove_later(std::move(left));
   SHUFFLED_TRY(outcome);
   return total;
 }
@@ -101,6 +122,7 @@ Status Store::recover() {
   std::vector<RecoveredSegment> recovered;
   std::vector<fs::path> headless;
   for (const DataDirectory& directory : directories_.all()) {
+    if (!directory.is_open) continue;
     std::error_code error;
     for (fs::directory_iterator entry(directory.segments(), error); entry != end(entry);
          entry.increment(error)) {
@@ -115,10 +137,11 @@ Status Store::recover() {
         headless.push_back(entry->path());
       }
     }
-    if (error) {
-      return fail_errno(error.value(),
-                        std::format("cannot list {}", directory.segments().string()));
-    }
+    if (!error) continue;
+    const Failure failure =
+        fail_errno(error.value(), std::format("cannot list {}", directory.segments().string()));
+    if (failure.error().code != Code::kInternal) return failure;
+    directory.health->set_failure(failure.error().message);
   }
   for (RecoveredSegment& found : recovered) restore(found);
   damaged_records_ += headless.size();
@@ -147,9 +170,14 @@ void Store::restore(RecoveredSegment& found) {
     fs::resize_file(segment.path, segment.committed_end, ignored);
   }
   const std::shared_ptr<Shuffle> shuffle = registry_.restore(found.label);
-  SHUFFLED_CHECK(shuffle->add_segment(found.segment, budget_.charge(kEntryCost)));
+  const auto account = accounts_.of_app(found.label.app, found.label.user);
+  const std::uint64_t size = kSegmentDiskCost + segment.committed_end - format::kDataStart;
+  SHUFFLED_CHECK(shuffle->add_segment(
+      found.segment, {account->memory->charge(kEntryCost), account->disk->charge(size)}));
   for (const format::CommitRecord& record : std::exchange(found.commits, {})) {
-    shuffle->register_output(segment, record, budget_.charge(kOutputCost));
+    shuffle->register_output(
+        segment, record,
+        {.memory = account->memory->charge(kOutputCost), .outputs = account->outputs->charge(1)});
   }
 }
 

@@ -21,6 +21,8 @@ struct StoreOptions {
   std::vector<std::filesystem::path> directories;
   IdleTimeouts idle_timeouts;
   std::size_t max_mappings = 4096;
+  Quotas quotas;
+  std::uint32_t most_partitions = std::numeric_limits<std::uint32_t>::max();
   std::string boot_id = current_boot_id();
 };
 
@@ -28,35 +30,42 @@ struct StoreOptions {
 class Store {
  public:
   // Recovers every committed output, and discards what a crash left unfinished.
-  static Result<std::unique_ptr<Store>> open(const StoreOptions& options, MemoryBudget& budget);
-  Store(DataDirectories directories, const StoreOptions& options, MemoryBudget& budget);
+  static Result<std::unique_ptr<Store>> open(const StoreOptions& options, Budget& budget);
+  Store(DataDirectories directories, const StoreOptions& options, Budget& budget);
 
   const DataDirectories& directories() const { return directories_; }
+  Accounts& accounts() { return accounts_; }
   Registry& registry() { return registry_; }
 
   // Does not touch the disk yet.
-  Result<std::unique_ptr<OutputWriter>> begin_output(const AppKey& app, const OutputName& name);
+  Result<std::unique_ptr<OutputWriter>> begin_output(const AppKey& app, Uid caller,
+                                                     const OutputName& name);
 
   // These may block on the disk.
   Result<BatchLayout> gather(const Selection& selection, MutableBytes into);
   Result<Usage> remove(const AppKey& app, std::optional<ShuffleId> shuffle);
-  // Removes expired apps, and drops idle mappings.
+  // Checks the directories, removes expired apps, and drops idle mappings.
   void sweep(Registry::Time now);
 
  private:
   Status recover();
   void restore(RecoveredSegment& found);
+  void remove_later(std::vector<std::shared_ptr<Segment>> segments);
   Result<Usage> remove_files(const Registry::Shuffles& shuffles);
 
   DataDirectories directories_;
-  MemoryBudget& budget_;
+  const std::uint32_t most_partitions_;
+  Accounts accounts_;
   MappingCache mappings_;
   Registry registry_;
   // Set by recovery.
   std::size_t damaged_records_ = 0;
   std::atomic<std::size_t> next_directory_ = 0;
   // A second removal must not report success while the first is still unlinking.
-  std::mutex removal_mutex_;
+  KeyedLock<AppKey> removing_;
+  // Guards unremoved_: segments of removed shuffles, whose disks failed or hung.
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Segment>> unremoved_;
 };
 
 }  // namespace shuffled

@@ -171,11 +171,11 @@ TEST_CASE("the same name under another owner is another app") {
 TEST_CASE("an idle app expires at its own timeout, which a restart keeps") {
   TestStore test;
   {
-    const Registry::Pin pin = must(test.store->registry().pin(test.app, 2h));
+    const Registry::Pin pin = must(test.store->registry().pin(test.app, 0, 2h));
     test.publish(0, {10});
     test.store->sweep(Registry::Time::clock::now() + 100h);
     CHECK(test.serves(0, 10));
-    CHECK(must(test.store->registry().pin({"other", Uid{1}}, 24h * 100)).idle_timeout() ==
+    CHECK(must(test.store->registry().pin({"other", Uid{1}}, 0, 24h * 100)).idle_timeout() ==
           test.options.idle_timeouts.longest);
   }
   test.reopen();

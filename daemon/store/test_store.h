@@ -45,7 +45,7 @@ struct TestStore {
   }
 
   std::unique_ptr<OutputWriter> begin(std::uint64_t map, std::uint32_t partitions) const {
-    return must(store->begin_output(app, {shuffle, MapId{map}, partitions}));
+    return must(store->begin_output(app, Uid{1000}, {shuffle, MapId{map}, partitions}));
   }
 
   // Every block is block_for(map, partition, size).
@@ -80,7 +80,7 @@ struct TestStore {
   }
 
   TempDirectory root;
-  MemoryBudget budget{256 * kMiB};
+  Budget budget{256 * kMiB};
   StoreOptions options;
   AppKey app{"etl", Uid{1000}};
   ShuffleId shuffle{3};

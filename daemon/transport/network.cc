@@ -6,13 +6,12 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/asio/ip/address.hpp>
-#include <boost/asio/ip/network_v4.hpp>
-#include <boost/asio/ip/network_v6.hpp>
+#include <bit>
 #include <memory>
 #include <optional>
 
 #include "common/posix.h"
+#include "daemon/transport/subnets.h"
 
 namespace shuffled {
 namespace {
@@ -62,27 +61,19 @@ bool port_serves(const fs::path& port, const std::string& interface, const fs::p
              port.filename();
 }
 
-Result<bool> is_in_subnet(const ip::address& address, const std::string& subnet) {
-  boost::system::error_code error;
-  bool inside = false;
-  if (subnet.contains(':')) {
-    const ip::network_v6 network = ip::make_network_v6(subnet, error);
-    inside =
-        !error && address.is_v6() &&
-        ip::network_v6(address.to_v6(), network.prefix_length()).network() == network.network();
-  } else {
-    const ip::network_v4 network = ip::make_network_v4(subnet, error);
-    inside =
-        !error && address.is_v4() &&
-        ip::network_v4(address.to_v4(), network.prefix_length()).network() == network.network();
-  }
-  if (error) {
-    return fail(Code::kInvalidArgument, "'{}' is not a subnet; write it like 10.1.0.0/16", subnet);
-  }
-  return inside;
+int prefix_length_of(const sockaddr& mask) {
+  const Bytes bytes =
+      mask.sa_family == AF_INET
+          ? std::as_bytes(std::span(&reinterpret_cast<const sockaddr_in&>(mask).sin_addr, 1))
+          : std::as_bytes(std::span(&reinterpret_cast<const sockaddr_in6&>(mask).sin6_addr, 1));
+  int length = 0;
+  for (const std::byte byte : bytes) length += std::popcount(std::to_integer<unsigned>(byte));
+  return length;
 }
 
 void add_devices(Binding& binding, const InterfaceAddress& owner) {
+  binding.ips.push_back(owner.ip);
+  binding.subnets.push_back(std::format("{}/{}", owner.ip, owner.prefix_length));
   if (std::ranges::contains(binding.devices, owner.interface)) return;
   binding.devices.insert(binding.devices.end(), owner.rdma_ports.begin(), owner.rdma_ports.end());
   binding.devices.push_back(owner.interface);
@@ -92,6 +83,7 @@ void add_devices(Binding& binding, const InterfaceAddress& owner) {
 Binding bind_to(const InterfaceAddress& owner, const std::string& address) {
   Binding binding{.address = {address}, .reachable_ip = address, .interface = owner.interface};
   add_devices(binding, owner);
+  binding.ips = {address};
   return binding;
 }
 
@@ -138,7 +130,10 @@ Result<std::optional<Binding>> find_binding(const std::string& host,
   const bool is_subnet = host.contains('/');
   for (const InterfaceAddress& local : addresses) {
     Result<bool> matches = host == "rdma" ? !local.rdma_ports.empty() : local.interface == host;
-    if (is_subnet) matches = is_in_subnet(ip::make_address(local.ip), host);
+    if (is_subnet) {
+      matches = Subnets::parse({host}).transform(
+          [&](const Subnets& subnet) { return subnet.contains(ip::make_address(local.ip)); });
+    }
     SHUFFLED_TRY(matches);
     if (*matches) return bind_to(local, local.ip);
   }
@@ -154,8 +149,8 @@ Result<std::vector<InterfaceAddress>> local_addresses() {
   std::vector<InterfaceAddress> addresses;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family ||
-          (entry->ifa_flags & IFF_UP) == 0) {
+      if (entry->ifa_addr == nullptr || entry->ifa_netmask == nullptr ||
+          entry->ifa_addr->sa_family != family || (entry->ifa_flags & IFF_UP) == 0) {
         continue;
       }
       const std::string address = numeric_host(*entry->ifa_addr);
@@ -164,7 +159,7 @@ Result<std::vector<InterfaceAddress>> local_addresses() {
       const std::string_view label = entry->ifa_name;
       const std::string interface(label.substr(0, label.find(':')));
       addresses.emplace_back(interface, address, (entry->ifa_flags & IFF_LOOPBACK) != 0,
-                             rdma_ports_of(interface));
+                             rdma_ports_of(interface), prefix_length_of(*entry->ifa_netmask));
     }
   }
   return addresses;

@@ -18,6 +18,7 @@ struct InterfaceAddress {
   bool is_loopback = false;
   // The active RDMA ports behind the interface, such as "mlx5_0:1".
   std::vector<std::string> rdma_ports;
+  int prefix_length = 0;
 };
 
 struct Binding {
@@ -30,6 +31,9 @@ struct Binding {
   bool has_rdma = false;
   // The owner of `reachable_ip`.
   std::string interface;
+  // The addresses that it listens on, and their subnets.
+  std::vector<std::string> ips;
+  std::vector<std::string> subnets;
 };
 
 // IPv4 first. Link-local IPv6 addresses are left out.

@@ -1,9 +1,12 @@
-// A real UCX transport on loopback, for tests.
+// The real transports on loopback, for tests.
 #pragma once
+
+#include <openssl/pem.h>
 
 #include <deque>
 #include <future>
 
+#include "daemon/transport/tls_transport.h"
 #include "daemon/transport/ucx_transport.h"
 #include "tests/support/testing.h"
 
@@ -13,7 +16,32 @@ inline asio::ip::tcp::endpoint loopback(std::uint16_t port) {
   return {asio::ip::make_address("127.0.0.1"), port};
 }
 
+// One certificate that is its own authority.
+inline std::shared_ptr<TlsCredentials> self_signed_credentials() {
+  const std::shared_ptr<EVP_PKEY> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519"),
+                                      EVP_PKEY_free);
+  const std::shared_ptr<X509> certificate(X509_new(), X509_free);
+  X509_gmtime_adj(X509_getm_notBefore(certificate.get()), 0);
+  X509_gmtime_adj(X509_getm_notAfter(certificate.get()), 3600);
+  X509_set_pubkey(certificate.get(), key.get());
+  X509_sign(certificate.get(), key.get(), nullptr);
+  const TempDirectory root;
+  const std::filesystem::path path = root / "all.pem";
+  BIO* file = BIO_new_file(path.c_str(), "w");
+  PEM_write_bio_X509(file, certificate.get());
+  PEM_write_bio_PrivateKey(file, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
+  BIO_free(file);
+  return must(TlsCredentials::load({path, path, path}));
+}
+
+// Each test's binary is run once for each transport.
+inline bool is_testing_tls() { return std::getenv("SHUFFLED_TEST_TLS") != nullptr; }
+
 inline std::unique_ptr<Transport> loopback_transport(Loops& loops) {
+  if (is_testing_tls()) {
+    static const auto credentials = self_signed_credentials();
+    return make_tls_transport(loops, credentials, "lo");
+  }
   static const UcxSettings settings = [] {
     UcxSettings chosen =
         ucx_settings_in_effect(must(resolve_listen({"127.0.0.1"}, must(local_addresses()))), {});
@@ -41,7 +69,7 @@ class TestLink {
  public:
   struct Message {
     std::string text;
-    std::unique_ptr<Bulk> bulk;
+    mutable std::unique_ptr<Bulk> bulk;
   };
 
   // Call it on `loop`.
@@ -79,6 +107,10 @@ class TestLink {
     });
     expect(arrived, "a message");
     return *message;
+  }
+
+  void decline(const Message& message) {
+    loop_.run_and_wait([&] { message.bulk.reset(); });
   }
 
   std::string wait_for_failure() {

@@ -62,7 +62,7 @@ class Link {
 
 class Transport : public Registrar {
  public:
-  using Accept = std::function<void(Loop&, std::shared_ptr<Link>)>;
+  using Accept = std::function<void(Loop&, std::shared_ptr<Link>, const asio::ip::address& from)>;
 
   virtual std::string name() const = 0;
   virtual std::vector<std::string> devices() const = 0;

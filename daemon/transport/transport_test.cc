@@ -10,9 +10,11 @@ namespace {
 struct Pair {
   Pair() {
     std::promise<std::unique_ptr<TestLink>> promise;
-    port = must(server->listen(loopback(0), [&](Loop& loop, std::shared_ptr<Link> link) {
-      promise.set_value(std::make_unique<TestLink>(loop, std::move(link)));
-    }));
+    port = must(server->listen(
+        loopback(0), [&](Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from) {
+          expect(from == loopback(0).address(), "the dialler's address");
+          promise.set_value(std::make_unique<TestLink>(loop, std::move(link)));
+        }));
     dialled = TestLink::dial(*client, client_loops[1], port);
     must(dialled->send("hello").get());
     accepted = promise.get_future().get();
@@ -50,7 +52,17 @@ TEST_CASE_METHOD(Pair, "bulk of any size arrives whole, in registered memory or 
     }
   }
   const Route route = dialled->route();
-  CHECK((route.transport == "tcp" && route.device == "lo" && !route.rdma));
+  CHECK((route.transport == (is_testing_tls() ? "tls" : "tcp") && route.device == "lo" &&
+         !route.rdma));
+}
+
+TEST_CASE_METHOD(Pair, "bulk that is declined does not reach the next message") {
+  std::string declined(3 * kMiB, 'x');
+  auto sending = accepted->send("first", {writable(declined)});
+  dialled->decline(dialled->next_message());
+  must(sending.get());
+  must(accepted->send("second").get());
+  CHECK(dialled->next_message().text == "second");
 }
 
 TEST_CASE_METHOD(Pair, "the largest message arrives whole") {
@@ -76,8 +88,9 @@ TEST_CASE("a transport can be destroyed while a peer is connecting to it") {
   const auto client = loopback_transport(loops);
   for (int round = 0; round < 30; ++round) {
     auto server = loopback_transport(loops);
-    const std::uint16_t port = must(server->listen(
-        loopback(0), [](Loop& /*loop*/, const std::shared_ptr<Link>& link) { link->close(); }));
+    const std::uint16_t port =
+        must(server->listen(loopback(0), [](Loop& /*loop*/, const std::shared_ptr<Link>& link,
+                                            const auto& /*from*/) { link->close(); }));
     std::array<std::unique_ptr<TestLink>, 8> links;
     for (auto& link : links) link = TestLink::dial(*client, loops[1], port);
     server.reset();

@@ -3,10 +3,12 @@
 #include <ucp/api/ucp.h>
 #include <uct/api/uct.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <ranges>
 #include <vector>
 
 extern "C" {
@@ -55,6 +57,14 @@ UcxSettings defaults_for(const Binding& binding) {
   // UCX would split a transfer between RDMA and a TCP lane that it rates nearly as fast. This only
   // changes the rating.
   if (binding.has_rdma) settings["TCP_MAX_BW"] = "10MBps";
+  return settings;
+}
+
+UcxSettings overridden(UcxSettings settings, const UcxSettings& chosen) {
+  for (auto& [name, value] : settings) {
+    if (const char* inherited = std::getenv(("UCX_" + name).c_str())) value = inherited;
+  }
+  for (const auto& [name, value] : chosen) settings[name] = value;
   return settings;
 }
 
@@ -128,11 +138,31 @@ Status check_ucx_setting(const std::string& name, const std::string& value) {
 }
 
 UcxSettings ucx_settings_in_effect(const Binding& binding, const UcxSettings& chosen) {
-  UcxSettings settings = defaults_for(binding);
-  for (auto& [name, value] : settings) {
-    if (const char* inherited = std::getenv(("UCX_" + name).c_str())) value = inherited;
+  return overridden(defaults_for(binding), chosen);
+}
+
+Result<UcxSettings> ucx_settings_for_rdma_only(const Binding& binding, const UcxSettings& chosen) {
+  if (!binding.has_rdma) {
+    return fail(Code::kFailedPrecondition, "it is 'rdma', but {} has no active RDMA port",
+                binding.interface);
   }
-  for (const auto& [name, value] : chosen) settings[name] = value;
+  Binding ports = binding;
+  std::erase_if(ports.devices, [](const std::string& device) { return !device.contains(':'); });
+  UcxSettings settings = defaults_for(ports);
+  settings["TLS"] = "rc";
+  settings["SOCKADDR_TLS_PRIORITY"] = "rdmacm";
+  settings = overridden(std::move(settings), chosen);
+  const bool is_all_rdma =
+      std::ranges::all_of(std::views::split(settings["TLS"], ','), [](const auto& part) {
+        const std::string_view name(part);
+        return name == "ib" || name.starts_with("rc") || name.starts_with("dc") ||
+               name.starts_with("ud");
+      });
+  if (!is_all_rdma || settings["SOCKADDR_TLS_PRIORITY"] != "rdmacm") {
+    return fail(Code::kInvalidArgument,
+                "it is 'rdma', but UCX's TLS={} and SOCKADDR_TLS_PRIORITY={} may open TCP ports",
+                settings["TLS"], settings["SOCKADDR_TLS_PRIORITY"]);
+  }
   return settings;
 }
 

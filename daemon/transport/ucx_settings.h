@@ -17,6 +17,9 @@ Status check_ucx_setting(const std::string& name, const std::string& value);
 // The operator's settings, over UCX_ variables in the environment, over our defaults.
 UcxSettings ucx_settings_in_effect(const Binding& binding, const UcxSettings& chosen);
 
+// As above, but with nothing that uses TCP. Fails if the settings ask for something that does.
+Result<UcxSettings> ucx_settings_for_rdma_only(const Binding& binding, const UcxSettings& chosen);
+
 // Changes the environment, so call it before any thread is started.
 void apply_ucx_settings(const UcxSettings& settings);
 

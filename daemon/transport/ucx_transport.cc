@@ -130,11 +130,17 @@ class UcxTransport : public Transport {
       return;
     }
     UcxLinks& links = *self.links_[self.accepted_++ % self.links_.size()];
-    links.worker().loop().post([&self, &links, request] {
+    // If the query fails, it stays 0.0.0.0, which is in no real subnet.
+    tcp::endpoint from;
+    ucp_conn_request_attr_t attributes{.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR};
+    if (ucp_conn_request_query(request, &attributes) == UCS_OK) {
+      std::memcpy(from.data(), &attributes.client_address, from.capacity());
+    }
+    links.worker().loop().post([&self, &links, request, from] {
       auto link =
           links.open({.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request});
       if (link) {
-        self.accept_(links.worker().loop(), std::move(*link));
+        self.accept_(links.worker().loop(), std::move(*link), from.address());
       } else {
         log::warning("cannot accept a peer's connection: {}", link.error().message);
       }

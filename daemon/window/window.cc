@@ -49,8 +49,8 @@ std::optional<Region> WindowShare::lend(std::size_t least, std::size_t most) con
   return window_->lend(least, most);
 }
 
-Result<Window::Created> Window::create(std::size_t wanted, MemoryBudget& budget,
-                                       Registrar* registrar, Counter& open_windows) {
+Result<Window::Created> Window::create(std::size_t wanted, Budget& budget, Registrar* registrar,
+                                       Counter& open_windows) {
   // No window takes more than a quarter of what is left, so that later clients get one too.
   std::size_t size = whole_pages(std::clamp(wanted, kMinWindowBytes, kMaxWindowBytes));
   while (size > kMinWindowBytes && size > budget.borrowable() / 4) {
@@ -60,8 +60,8 @@ Result<Window::Created> Window::create(std::size_t wanted, MemoryBudget& budget,
   std::optional<Reservation> memory = budget.borrow(size + size / 8);
   if (!memory) {
     return fail(Code::kResourceExhausted,
-                "no memory for a window: {} of the daemon's {} budget is in use",
-                format_size(budget.used()), format_size(budget.limit()));
+                "no memory for a window: half of the daemon's budget, or of this user's quota, is "
+                "in use");
   }
   auto descriptor = create_sealed_memory(size);
   SHUFFLED_TRY(descriptor);

@@ -8,8 +8,8 @@
 #include <optional>
 
 #include "common/posix.h"
+#include "daemon/base/budget.h"
 #include "daemon/base/counters.h"
-#include "daemon/base/memory_budget.h"
 #include "daemon/transport/buffer.h"
 
 namespace shuffled {
@@ -69,7 +69,7 @@ class Window : public std::enable_shared_from_this<Window> {
 
   // Halves the size until the budget can spare it easily. May block while pages are pinned.
   // `registrar` is null when there is no transport.
-  static Result<Created> create(std::size_t wanted, MemoryBudget& budget, Registrar* registrar,
+  static Result<Created> create(std::size_t wanted, Budget& budget, Registrar* registrar,
                                 Counter& open_windows);
   Window(Reservation memory, Mapping mapping, std::unique_ptr<Registration> registration,
          Counter& open_windows);

@@ -11,7 +11,7 @@
 namespace shuffled::testing {
 
 TEST_CASE("borrowers leave half of the budget to requests") {
-  MemoryBudget budget(100);
+  Budget budget(100);
   const auto borrowed = budget.borrow(50);
   CHECK(borrowed);
   CHECK_FALSE(budget.borrow(1));
@@ -25,7 +25,7 @@ TEST_CASE("borrowers leave half of the budget to requests") {
 }
 
 TEST_CASE("a window shrinks to what the budget can spare, and cannot be resized by its client") {
-  MemoryBudget budget(8 * kMiB);
+  Budget budget(8 * kMiB);
   Counter open = 0;
   {
     const auto created = must(Window::create(16 * kMiB, budget, nullptr, open));
@@ -41,7 +41,7 @@ TEST_CASE("a window shrinks to what the budget can spare, and cannot be resized 
 }
 
 TEST_CASE("regions never overlap, and all their space comes back") {
-  MemoryBudget budget(64 * kMiB);
+  Budget budget(64 * kMiB);
   Counter open = 0;
   const auto window = must(Window::create(kMiB, budget, nullptr, open)).window;
   const WindowShare share(window);

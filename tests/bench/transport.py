@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.bench.report import Row, options, report
+from tools.certificates import Authority
 from tools.cluster import ROOT, Daemon, cluster, run
 
 BASELINE = ROOT / "bazel-bin" / "tests" / "bench" / "baseline"
@@ -15,6 +16,7 @@ BLOCK_SIZES = ["1 KiB", "4 KiB", "64 KiB", "1 MiB", "16 MiB"]
 TOTAL = "512 MiB"
 TCP_WRITE_SIZES = ["128 KiB", "1 MiB"]
 BASELINES = {"remote fetch": "one TCP stream", "local fetch": "memcpy", "publish": "file write"}
+TLS_PHASE, TLS_BLOCK_SIZE = "remote fetch over TLS", "1 MiB"
 IDLE_SECONDS = 10
 
 
@@ -48,7 +50,8 @@ def measure_idle(daemons: list[Daemon]) -> Row:
 def measure(work: Path, rounds: int) -> list[Row]:
     ours: dict[tuple[str, str], list[float]] = defaultdict(list)
     theirs: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
-    with cluster(work, 2) as (reader, source):
+    tls = Authority(work / "authority").issue(work / "certificate")
+    with cluster(work, 2) as (reader, source), cluster(work / "tls", 2, *tls) as encrypted:
         for number in range(rounds):
             for size in BLOCK_SIZES:
                 print(f"round {number + 1} of {rounds}: {size} blocks", file=sys.stderr)
@@ -57,10 +60,14 @@ def measure(work: Path, rounds: int) -> list[Row]:
                 for phase in BASELINES:
                     ours[phase, size].append(rates[phase])
                     theirs[phase, size].append(baselines[phase])
+                if size == TLS_BLOCK_SIZE:
+                    rate = measure_daemons(encrypted[0], encrypted[1], size)["remote fetch"]
+                    ours[TLS_PHASE, size].append(rate)
+                    theirs[TLS_PHASE, size].append(baselines["remote fetch"])
         idle = measure_idle([reader, source])
     rows = []
-    for phase, baseline in BASELINES.items():
-        for size in BLOCK_SIZES:
+    for phase, baseline in (BASELINES | {TLS_PHASE: BASELINES["remote fetch"]}).items():
+        for size in [TLS_BLOCK_SIZE] if phase == TLS_PHASE else BLOCK_SIZES:
             our = statistics.median(ours[phase, size])
             # A baseline is judged by the variant that suits it best.
             their = max(map(statistics.median, zip(*theirs[phase, size], strict=True)))

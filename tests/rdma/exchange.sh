@@ -17,6 +17,12 @@ start() {
 }
 ctl() { shuffle-ctl --socket "$1.sock" "${@:2}"; }
 get() { ctl "$1" get --app rdma --shuffle 0 --partition 0-5 --maps 0 --from "$2"; }
+# A first connection may outlast a short peers.timeout.
+patiently() { "$@" || "$@" || "$@"; }
+stop_all() {
+  kill "${pids[@]}"
+  for pid in "${pids[@]}"; do wait "$pid"; done
+}
 packets() { cat /sys/class/infiniband/rxe{0,1}/ports/1/hw_counters/rcvd_pkts; }
 tcp_segments() { grep '^Tcp: [0-9]' /proc/net/snmp | cut -d' ' -f11; }
 
@@ -35,6 +41,7 @@ get b 10.77.0.1:7733 | cmp - a.all
 { packets && tcp_segments; } >/out/counters.between
 get a 10.77.0.2:7733 | cmp - b.all
 { packets && tcp_segments; } >/out/counters.after
+cat /proc/net/tcp >/out/tcp.both
 for name in a b; do
   ctl $name --json status >"/out/$name.status"
   ctl $name --json peers >"/out/$name.peers"
@@ -59,5 +66,21 @@ for transport in rdma tcp; do
   ctl b --json peers >"/out/b.peers.$transport"
 done
 
-kill "${pids[@]}"
-for pid in "${pids[@]}"; do wait "$pid"; done
+stop_all
+
+# With RDMA only, and a cluster key. The link is cut in mid-transfer, and healed.
+(umask 077 && head -c 32 /dev/urandom | base64 >key)
+only=(--transport rdma --set peers.key_file=key --set peers.timeout=20s)
+start a --listen 10.77.0.1/32:7733 "${only[@]}"
+start b --listen 10.77.0.2/32:7733 "${only[@]}"
+patiently get b 10.77.0.1:7733 | cmp - a.all
+ctl b --json peers >/out/b.peers.only
+cat /proc/net/tcp /proc/net/tcp6 >/out/tcp.only || true
+
+links() { for link in v0 v1; do tc qdisc "$1" dev $link root "${@:2}"; done; }
+ctl b --retry 0 get --app rdma --shuffle 0 --partition 5 --maps 0,0,0,0,0,0 --from 10.77.0.1:7733 \
+  2>/out/cut.error | { head -c 1 >/dev/null && links add netem loss 100% && cut=$SECONDS &&
+  wc -c >/out/cut.bytes && echo $((SECONDS - cut)) >/out/cut.seconds; } || true
+links del
+patiently get b 10.77.0.1:7733 | cmp - a.all
+stop_all

@@ -63,3 +63,24 @@ def test_small_blocks_go_by_verbs_too(out):
 def test_a_restarted_peer_is_reached_by_what_it_now_has(out, how, transport):
     (peer,) = load(out / f"b.peers.{how}")["peers"]
     assert (peer["transport"], peer["rdma"]) == (transport, how == "rdma")
+
+
+def listening(path):
+    return [line for line in path.read_text().splitlines() if line.split()[3] == "0A"]
+
+
+def test_rdma_only_opens_no_tcp_port(out):
+    (peer,) = load(out / "b.peers.only")["peers"]
+    assert (peer["transport"], peer["rdma"]) == ("rc_verbs", True)
+    assert listening(out / "tcp.both")
+    assert listening(out / "tcp.only") == []
+
+
+def test_a_cut_link_fails_the_fetch_in_time_and_blames_the_peer(out):
+    """That it works again once the link is healed is checked in the guest."""
+    said, seconds = (out / "cut.error").read_text(), int((out / "cut.seconds").read_text())
+    print(f"after {seconds} s: {said}")
+    assert "UNAVAILABLE: peer 10.77.0.1:7733" in said
+    assert 0 < int((out / "cut.bytes").read_text()) < 6 * 17_000_000
+    # The peers' timeout is 20 s, and a call on an old connection gets one more try.
+    assert seconds < 60

@@ -1,7 +1,8 @@
-"""What takes a second user, or a file system of its own."""
+"""What takes a second user."""
 
 import json
 import os
+import socket
 import subprocess
 from contextlib import ExitStack
 
@@ -9,18 +10,13 @@ import pytest
 
 from tools.cluster import BIN, run
 
-ALICE, BOB = 61001, 61002
+ALICE, BOB, STAFF = 61001, 61002, 61003
 
 
-@pytest.fixture(autouse=True)
-def _needs_root():
-    assert os.geteuid() == 0, "./dev test root must be run as root"
-
-
-def as_user(uid, command):
+def as_user(uid, command, groups="--clear-groups"):
     # The capability lets the user load the programs from root's own checkout and cache.
     capability = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *capability, *command]
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", groups, *capability, *command]
 
 
 def test_one_user_cannot_read_list_or_remove_anothers_app(start, put, get, refused):
@@ -42,6 +38,41 @@ def test_one_user_cannot_read_list_or_remove_anothers_app(start, put, get, refus
     assert "2 apps are named 'etl'" in refused(source.command("rm", "--app", "etl"))
     assert source.json("rm", "--id", app["id"])["bytes_removed"] == len(b"alice's")
     assert source.json("rm", "--app", "etl")["bytes_removed"] == len(b"bob's")
+
+
+def test_the_administrators_group_lists_and_removes_but_does_not_read(start, put, get, refused):
+    daemon = start("--set", f"admin_group={STAFF}", "--permits", "slots=1")
+    run(as_user(ALICE, daemon.command(*put(b"alice's"))))
+    acquire = daemon.command("--json", "lease", "acquire", "--resource", "slots=1", "--ttl", 600)
+    lease = json.loads(run(as_user(ALICE, acquire)))["lease_id"]
+    assert json.loads(run(as_user(BOB, daemon.command("--json", "apps")))) == {"apps": []}
+
+    def as_staff(*words):
+        return as_user(BOB, daemon.command(*words), f"--groups=7,{STAFF}")
+
+    (app,) = json.loads(run(as_staff("--json", "apps")))["apps"]
+    assert "NOT_FOUND" in refused(as_staff(*get()))
+    run(as_staff("lease", "release", lease))
+    run(as_staff("rm", "--id", app["id"]))
+    assert daemon.json("status")["stored"]["outputs"] == 0
+
+
+def test_one_users_quota_is_not_anothers_even_under_a_secret(start, put, refused):
+    daemon = start("--set", "quotas.user_disk=1m")
+    secret = ["env", "SHUFFLED_SECRET=hunter2"]
+    run(as_user(ALICE, [*secret, *daemon.command(*put(bytes(700_000)))]))
+    daemon.stop()
+    daemon.start()
+    assert f"uid {ALICE}" in refused(as_user(ALICE, daemon.command(*put(bytes(700_000)))))
+    run(as_user(BOB, daemon.command(*put(bytes(700_000)))))
+
+
+def test_an_administrator_gets_in_when_the_clients_are_too_many(start, refused):
+    daemon = start("--set", "limits.clients=1")
+    with socket.socket(socket.AF_UNIX) as only:
+        only.connect(str(daemon.socket))
+        assert "'limits.clients'" in refused(as_user(BOB, daemon.command("status")))
+        assert daemon.json("status")["pid"] == daemon.process.pid
 
 
 def test_a_secret_replaces_the_uid(daemon, put, get):
@@ -99,22 +130,3 @@ def test_with_no_settings_an_ordinary_user_gets_a_working_daemon():
     """
     user = as_user(ALICE, ["env", "-i", "sh", "-c", session])
     assert run(["unshare", "--mount", "sh", "-c", private, BIN, *user]) == b"hello\n"
-
-
-@pytest.fixture
-def small_disk(work):
-    disk = work / "node0" / "data"
-    disk.mkdir(parents=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "small", disk], check=True)
-    yield
-    subprocess.run(["umount", disk], check=True)
-
-
-def test_a_full_disk_fails_the_publish_and_nothing_else(small_disk, start, put, get, refused):
-    daemon = start()
-    daemon.ctl(*put(b"kept"))
-    error = refused(daemon.command(*put(bytes(8 * 2**20), map_id=1)))
-    assert "RESOURCE_EXHAUSTED" in error
-    assert "No space left on device" in error
-    daemon.ctl(*put(bytes(2**20), map_id=1))
-    assert daemon.ctl(*get(maps="0-1")) == b"kept" + bytes(2**20)

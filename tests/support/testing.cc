@@ -72,8 +72,8 @@ std::vector<fs::path> segments_in(const fs::path& data_directory) {
   return paths;
 }
 
-TempDirectory::TempDirectory() {
-  std::string pattern = "/tmp/shuffled-test-XXXXXX";
+TempDirectory::TempDirectory(const fs::path& parent) {
+  std::string pattern = parent / "shuffled-test-XXXXXX";
   expect(::mkdtemp(pattern.data()) != nullptr, "a temporary directory");
   path_ = pattern;
 }

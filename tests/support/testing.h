@@ -54,7 +54,7 @@ std::vector<std::filesystem::path> segments_in(const std::filesystem::path& data
 // Under /tmp, because Bazel's own directory is too long a path for a socket.
 class TempDirectory {
  public:
-  TempDirectory();
+  explicit TempDirectory(const std::filesystem::path& parent = "/tmp");
   TempDirectory(const TempDirectory&) = delete;
   TempDirectory& operator=(const TempDirectory&) = delete;
   ~TempDirectory();

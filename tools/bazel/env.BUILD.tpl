@@ -89,8 +89,13 @@ cc_library(name = "crc32c", linkopts = ["-lcrc32c"])
 
 cc_library(name = "crypto", linkopts = ["-lcrypto"])
 
+cc_library(name = "ssl", linkopts = ["-lssl"], deps = [":crypto"])
+
 cc_library(name = "spdlog", defines = ["SPDLOG_COMPILED_LIB", "SPDLOG_FMT_EXTERNAL", "SPDLOG_SHARED_LIB"], linkopts = ["-lspdlog", "-lfmt"])
 
 cc_library(name = "catch2", linkopts = ["-lCatch2"])
 
 cc_library(name = "catch2_main", linkopts = ["-lCatch2Main"], deps = [":catch2"])
+
+# It comes with Clang, and works with GCC's sanitizers.
+cc_library(name = "libfuzzer", linkopts = [PREFIX + "/lib/clang/21/lib/linux/libclang_rt.fuzzer-x86_64.a"])

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from shuffled_client.errors import ResourceExhaustedError, ShuffledError, UnavailableError
+from shuffled_client.errors import ResourceExhaustedError, Scope, ShuffledError, UnavailableError
 
 T = TypeVar("T")
 
@@ -26,6 +26,9 @@ class Retries:
 
     def pause(self, failure: ShuffledError) -> None:
         """Raises the failure once the time for retries has run out."""
+        # A disk quota, or a limit on outputs, does not pass by waiting.
+        if isinstance(failure, ResourceExhaustedError) and failure.scope == Scope.REQUEST:
+            raise failure
         if self._failures == 0:
             self._deadline = time.monotonic() + self._seconds
         self._failures += 1

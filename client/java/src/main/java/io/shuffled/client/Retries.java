@@ -1,6 +1,7 @@
 package io.shuffled.client;
 
 import io.shuffled.v1.ErrorCode;
+import io.shuffled.v1.ErrorScope;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
@@ -42,6 +43,11 @@ final class Retries {
 
   /** Throws the failure once the time for retries has run out. */
   void pause(ShuffledException failure) throws IOException {
+    // A disk quota, or a limit on outputs, does not pass by waiting.
+    if (failure.code() == ErrorCode.ERROR_CODE_RESOURCE_EXHAUSTED
+        && failure.scope() == ErrorScope.ERROR_SCOPE_REQUEST) {
+      throw failure;
+    }
     if (failures++ == 0) {
       firstFailure = System.nanoTime();
     }

@@ -1,0 +1,67 @@
+// Bounds the clients' connections, and the bytes that they have sent and no call has yet read.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "common/error.h"
+#include "daemon/api/caller.h"
+
+namespace shuffled {
+
+struct ClientLimits {
+  std::size_t clients = 0;
+  std::size_t user_clients = 0;
+  std::size_t user_unread_bytes = 0;
+};
+
+// Safe to use from any thread.
+class Admission : public std::enable_shared_from_this<Admission> {
+ public:
+  struct User {
+    std::size_t admitted = 0;
+    std::size_t refused = 0;
+    std::atomic<std::size_t> unread_bytes = 0;
+  };
+
+  // Counts one connection for as long as it lives.
+  class Ticket {
+   public:
+    Ticket(std::shared_ptr<Admission> admission, Caller caller, std::shared_ptr<User> user)
+        : admission_(std::move(admission)), caller_(caller), user_(std::move(user)) {}
+    Ticket(const Ticket&) = delete;
+    Ticket& operator=(const Ticket&) = delete;
+    ~Ticket();
+
+    const Caller& caller() const { return caller_; }
+    const std::shared_ptr<User>& user() const { return user_; }
+    bool has_too_much_unread() const {
+      return user_->unread_bytes > admission_->limits_.user_unread_bytes;
+    }
+
+   private:
+    std::shared_ptr<Admission> admission_;
+    Caller caller_;
+    std::shared_ptr<User> user_;
+  };
+
+  explicit Admission(ClientLimits limits) : limits_(limits) {}
+
+  // Past a limit, the ticket's caller has an excess, and is kept only to be told so. Null when even
+  // those are too many.
+  std::shared_ptr<Ticket> admit(Caller caller);
+  // Fails for a caller with an excess, and names the limit.
+  Status check(const Caller& caller) const;
+
+ private:
+  const ClientLimits limits_;
+  // Guards all below, and the users' counts of connections.
+  std::mutex mutex_;
+  std::map<Uid, std::shared_ptr<User>> users_;
+  std::size_t admitted_ = 0;
+};
+
+}  // namespace shuffled

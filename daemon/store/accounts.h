@@ -1,0 +1,65 @@
+// What each app and each user holds on this node, against their quotas.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "daemon/base/budget.h"
+#include "daemon/store/app_key.h"
+
+namespace shuffled {
+
+// 0 means none.
+struct Quotas {
+  std::size_t app_memory = 0;
+  std::size_t user_memory = 0;
+  std::size_t app_disk = 0;
+  std::size_t user_disk = 0;
+  std::size_t app_outputs = 0;
+};
+
+// It lives for as long as anything is charged to it.
+struct Account {
+  Uid uid = 0;
+  // Null in a user's own account.
+  std::shared_ptr<Account> user;
+  std::unique_ptr<Budget> memory;
+  std::unique_ptr<Budget> disk;
+  std::unique_ptr<Budget> outputs;
+};
+
+// What stored data costs.
+struct Charge {
+  Reservation memory;
+  Reservation disk;
+  Reservation outputs;
+
+  void absorb(Charge other) {
+    memory.absorb(std::move(other.memory));
+    disk.absorb(std::move(other.disk));
+    outputs.absorb(std::move(other.outputs));
+  }
+};
+
+// Safe to use from any thread.
+class Accounts {
+ public:
+  Accounts(Budget& memory, Quotas quotas) : memory_(memory), quotas_(quotas) {}
+
+  std::shared_ptr<Account> of_user(Uid uid);
+  // An app with a secret counts against the user who brought it to this node.
+  std::shared_ptr<Account> of_app(const AppKey& app, Uid caller);
+
+ private:
+  Budget& memory_;
+  const Quotas quotas_;
+  // Guards all below.
+  std::recursive_mutex mutex_;
+  std::map<Uid, std::weak_ptr<Account>> users_;
+  std::map<AppKey, std::weak_ptr<Account>> apps_;
+  std::size_t prune_at_ = 0;
+};
+
+}  // namespace shuffled

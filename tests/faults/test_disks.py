@@ -1,0 +1,152 @@
+"""Directories that fail, hang or are wiped, while the others serve."""
+
+import os
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import shuffled_client
+from shuffled_client import Scope
+from tools.cluster import ROOT
+
+BLOCK = os.urandom(300_000)
+
+
+def problems(daemon):
+    return [entry["problem"] for entry in daemon.json("status")["data_directories"]]
+
+
+def files(directory):
+    return list((directory / "segments").glob("*.seg"))
+
+
+def shuffle_on(daemon, number=0, **options):
+    return shuffled_client.connect(daemon.socket, **options).app("etl").shuffle(number)
+
+
+def read(shuffle, output):
+    return next(shuffle.fetch([output], 0)).data
+
+
+@pytest.fixture
+def sick(work):
+    return work / "sick"
+
+
+@pytest.fixture
+def two_disks(start, sick, monkeypatch):
+    """Outputs go to its own directory and to `sick` in turn. It has four send buffers."""
+    monkeypatch.setenv("LD_PRELOAD", str(ROOT / "dist" / "test" / "libfaulty_disk.so"))
+    daemon = start("--data-dir", sick, "--set", "disk_timeout=2s", "--memory", "64m")
+    monkeypatch.delenv("LD_PRELOAD")
+    yield daemon
+    sick.with_suffix(".hangs").unlink(missing_ok=True)
+
+
+@pytest.mark.optimised
+def test_a_failing_directory_is_set_aside_and_taken_back(two_disks, sick, eventually):
+    shuffle = shuffle_on(two_disks)
+    before = [shuffle.publish(map_id, [BLOCK]) for map_id in range(2)]
+    sick.with_suffix(".fails").touch()
+    during = [shuffle.publish(map_id, [BLOCK]) for map_id in range(2, 12)]
+    assert [read(shuffle, output) for output in [before[0], *during]] == [BLOCK] * 11
+    assert problems(two_disks)[0] == ""
+    assert "Input/output error" in problems(two_disks)[1]
+    assert b"set aside" in two_disks.ctl("status")
+    with pytest.raises(shuffled_client.DataLossError, match="Input/output error"):
+        read(shuffle, before[1])
+    with pytest.raises(shuffled_client.InternalError, match="cannot remove"):
+        shuffle.remove()
+
+    sick.with_suffix(".fails").unlink()
+    eventually(lambda: problems(two_disks) == ["", ""] and not files(sick))
+    for map_id in range(2):
+        shuffle.publish(map_id, [BLOCK])
+    assert files(sick)
+
+
+@pytest.mark.optimised
+def test_with_every_directory_failing_a_publish_says_why(two_disks, sick):
+    shuffle = shuffle_on(two_disks)
+    for directory in (sick, two_disks.data):
+        directory.with_suffix(".fails").touch()
+    with pytest.raises(shuffled_client.InternalError, match="Input/output error"):
+        shuffle.publish(0, [BLOCK])
+    two_disks.data.with_suffix(".fails").unlink()
+    assert read(shuffle, shuffle.publish(0, [BLOCK])) == BLOCK
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("reader", ["local", "remote"])
+def test_reads_that_hang_on_one_directory_leave_the_other_served(
+    two_disks, sick, start, reader, eventually
+):
+    good, stuck = (shuffle_on(two_disks).publish(map_id, [BLOCK]) for map_id in range(2))
+    shuffle = shuffle_on(two_disks if reader == "local" else start(), retry_for=0.5)
+    sick.with_suffix(".hangs").touch()
+    # More than there are threads and send buffers.
+    with ThreadPoolExecutor(12) as pool:
+        failures = [pool.submit(read, shuffle, stuck) for _ in range(12)]
+        eventually(lambda: "disk_timeout" in problems(two_disks)[1])
+        assert read(shuffle, good) == BLOCK
+        assert {type(failure.exception()) for failure in failures} == {
+            shuffled_client.UnavailableError
+        }
+    with pytest.raises(shuffled_client.UnavailableError, match=f"{sick} is set aside") as aside:
+        read(shuffle, stuck)
+    assert (aside.value.scope, aside.value.map_id) == (Scope.OUTPUT, 1)
+    # An engine may compute it again under the same id.
+    assert read(shuffle, shuffle_on(two_disks).publish(1, [b"again"])) == b"again"
+
+    sick.with_suffix(".hangs").unlink()
+    eventually(lambda: problems(two_disks) == ["", ""])
+    assert read(shuffle, stuck) == b"again"
+
+
+@pytest.mark.optimised
+def test_publishes_that_hang_move_to_the_other_directory(two_disks, sick, eventually):
+    idle = two_disks.json("status")["memory"]["used_bytes"]
+    with shuffled_client.connect(two_disks.socket) as client, ThreadPoolExecutor(16) as pool:
+        shuffle = client.app("etl").shuffle(0)
+        sick.with_suffix(".hangs").touch()
+        outputs = list(pool.map(shuffle.publish, range(16), [[BLOCK]] * 16))
+        assert [read(shuffle, output) for output in outputs] == [BLOCK] * 16
+        assert "disk_timeout" in problems(two_disks)[1]
+        sick.with_suffix(".hangs").unlink()
+        eventually(lambda: problems(two_disks) == ["", ""])
+        shuffle.remove()
+    eventually(lambda: two_disks.json("status")["memory"]["used_bytes"] == idle)
+    assert files(sick) + files(two_disks.data) == []
+
+
+def test_a_directory_that_is_wiped_under_a_running_daemon_changes_the_generation(
+    daemon, eventually
+):
+    shuffle = shuffle_on(daemon)
+    lost = shuffle.publish(0, [BLOCK])
+    shutil.rmtree(daemon.data.rename(daemon.data.with_name("wiped")))
+    eventually(lambda: daemon.json("status")["location"]["generation"] > lost.location.generation)
+    with pytest.raises(shuffled_client.DataLossError):
+        read(shuffle, lost)
+    again = shuffle.publish(0, [b"again"])
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    assert read(shuffle, again) == b"again"
+    assert daemon.json("status")["location"]["generation"] == again.location.generation
+
+
+def test_a_daemon_starts_without_a_broken_directory(start, sick):
+    daemon = start("--data-dir", sick)
+    shuffle = shuffle_on(daemon)
+    kept, lost = (shuffle.publish(map_id, [BLOCK]) for map_id in range(2))
+    daemon.stop()
+    shutil.rmtree(sick)
+    sick.write_text("not a directory")
+    daemon.start()
+    assert "restart once it is mended" in problems(daemon)[1]
+    assert read(shuffle, kept) == BLOCK
+    with pytest.raises(shuffled_client.DataLossError, match="generation"):
+        read(shuffle, lost)
+    assert [read(shuffle, shuffle.publish(map_id, [b"x"])) for map_id in (2, 3)] == [b"x"] * 2
