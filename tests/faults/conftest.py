@@ -1,0 +1,43 @@
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+import shuffled_client
+
+
+@pytest.fixture(params=["ucx"])
+def transport_flags(request):
+    """What makes a daemon use each transport."""
+    return {"ucx": []}[request.param]
+
+
+@pytest.fixture
+def start_peer(start, transport_flags):
+    return lambda *flags, **options: start(*transport_flags, *flags, **options)
+
+
+@pytest.fixture
+def stack(start):
+    """It is unwound before the daemons are stopped."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def connect(stack):
+    return lambda daemon, **options: stack.enter_context(
+        shuffled_client.connect(daemon.socket, **options)
+    )
+
+
+@pytest.fixture
+def spawn(stack):
+    """Starts a command that runs until the test ends."""
+
+    def spawn_command(command):
+        process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+        stack.callback(process.kill)
+        return process
+
+    return spawn_command
