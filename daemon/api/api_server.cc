@@ -196,6 +196,7 @@ class GrpcServer : public ApiServer {
   ~GrpcServer() override {
     calls_socket_.reset();
     windows_socket_.reset();
+    sockets_loop_.run_and_wait([this] { endpoints_.hang_up_on_all(); });
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
   }
 
@@ -227,7 +228,7 @@ class GrpcServer : public ApiServer {
     auto ticket = node_.admission->admit(caller);
     if (!ticket) return;
     const absl::Status accepted = connections_->AcceptConnectedEndpoint(
-        make_grpc_endpoint(sockets_loop_, std::move(client), std::move(ticket)));
+        endpoints_.make(std::move(client), std::move(ticket)));
     if (!accepted.ok()) log::warning("cannot serve pid {}: {}", caller.pid, accepted.message());
   }
 
@@ -262,6 +263,7 @@ class GrpcServer : public ApiServer {
   std::shared_ptr<Admission> collectors_ = std::make_shared<Admission>(ClientLimits{1024, 256});
   // Its own loop, so that clients are heard while the workers are busy with bulk.
   Loop sockets_loop_{"sockets"};
+  GrpcEndpoints endpoints_{sockets_loop_};
   ShuffleService shuffles_;
   NodeService nodes_;
   LeaseService leases_;

@@ -88,6 +88,10 @@ ResolvedAddress address_named(const std::string& name) {
   return {reinterpret_cast<const sockaddr*>(&address), sizeof address};
 }
 
+void hang_up(const std::weak_ptr<UnixSocket>& socket) {
+  if (const auto open = socket.lock()) ::shutdown(open->native_handle(), SHUT_RDWR);
+}
+
 // gRPC calls from its own threads. They use the bare descriptor, and only the loop touches Asio.
 class SocketEndpoint : public GrpcEndpoint {
  public:
@@ -99,9 +103,8 @@ class SocketEndpoint : public GrpcEndpoint {
                                          asio::steady_timer(loop.context()))) {
     if (shared_->ticket->caller().excess == Excess::kNone) return;
     shared_->eviction.expires_after(kTimeToBeRefused);
-    shared_->eviction.async_wait([weak = std::weak_ptr(shared_)](boost::system::error_code) {
-      if (const auto shared = weak.lock()) ::shutdown(shared->socket.native_handle(), SHUT_RDWR);
-    });
+    shared_->eviction.async_wait(
+        [weak = this->socket()](boost::system::error_code) { hang_up(weak); });
   }
 
   // Pending waits then wake and fail.
@@ -110,6 +113,10 @@ class SocketEndpoint : public GrpcEndpoint {
     Loop& loop = shared_->loop;
     const Loop::Hold hold = loop.hold();
     loop.post([last = std::move(shared_)] {});
+  }
+
+  std::weak_ptr<UnixSocket> socket() const {
+    return std::shared_ptr<UnixSocket>(shared_, &shared_->socket);
   }
 
   bool Read(Callback on_read, SliceBuffer* buffer, ReadArgs args) override {
@@ -190,9 +197,18 @@ void take_number(std::string_view& text, Integer& number) {
 
 }  // namespace
 
-std::unique_ptr<GrpcEndpoint> make_grpc_endpoint(Loop& loop, UnixSocket socket,
-                                                 std::shared_ptr<Admission::Ticket> ticket) {
-  return std::make_unique<SocketEndpoint>(loop, std::move(socket), std::move(ticket));
+std::unique_ptr<GrpcEndpoint> GrpcEndpoints::make(UnixSocket socket,
+                                                  std::shared_ptr<Admission::Ticket> ticket) {
+  auto endpoint = std::make_unique<SocketEndpoint>(loop_, std::move(socket), std::move(ticket));
+  if (sockets_.size() == sockets_.capacity()) {
+    std::erase_if(sockets_, [](const auto& known) { return known.expired(); });
+  }
+  sockets_.push_back(endpoint->socket());
+  return endpoint;
+}
+
+void GrpcEndpoints::hang_up_on_all() {
+  for (const auto& socket : sockets_) hang_up(socket);
 }
 
 Caller caller_named_by(std::string_view peer) {

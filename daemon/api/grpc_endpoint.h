@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "daemon/api/admission.h"
 #include "daemon/api/client_socket.h"
@@ -14,9 +15,20 @@ namespace shuffled {
 
 using GrpcEndpoint = grpc_event_engine::experimental::EventEngine::Endpoint;
 
-// `loop` is the socket's, and keeps running until gRPC has destroyed the endpoint.
-std::unique_ptr<GrpcEndpoint> make_grpc_endpoint(Loop& loop, UnixSocket socket,
-                                                 std::shared_ptr<Admission::Ticket> ticket);
+// The endpoints that are open. It belongs to `loop`, which is the sockets', and keeps running until
+// gRPC has destroyed them all.
+class GrpcEndpoints {
+ public:
+  explicit GrpcEndpoints(Loop& loop) : loop_(loop) {}
+
+  std::unique_ptr<GrpcEndpoint> make(UnixSocket socket, std::shared_ptr<Admission::Ticket> ticket);
+  // gRPC's own shutdown would wait forever for a client that has stopped reading.
+  void hang_up_on_all();
+
+ private:
+  Loop& loop_;
+  std::vector<std::weak_ptr<UnixSocket>> sockets_;
+};
 
 // Reads the caller back from ServerContext::peer().
 Caller caller_named_by(std::string_view peer);

@@ -68,15 +68,20 @@ void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::
 }
 
 void PeerServer::stop() {
+  // All first, since one loop's pulls may be waiting for buffers that another's connection holds.
+  for (std::size_t index = 0; index < per_loop_.size(); ++index) {
+    parts_.loops[index].run_and_wait([&state = per_loop_[index]] {
+      for (const auto& connection : std::set(state.connections)) {
+        connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
+      }
+    });
+  }
   for (std::size_t index = 0; index < per_loop_.size(); ++index) {
     parts_.loops[index].run_and_wait(drain(per_loop_[index]));
   }
 }
 
 Task<> PeerServer::drain(PerLoop& state) {
-  for (const auto& connection : std::set(state.connections)) {
-    connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
-  }
   while (state.requests > 0) co_await state.changed.wait();
 }
 

@@ -4,12 +4,13 @@ from contextlib import ExitStack
 import pytest
 
 import shuffled_client
+from tools.certificates import Authority
 
 
-@pytest.fixture(params=["ucx"])
-def transport_flags(request):
+@pytest.fixture(params=["ucx", "tls"])
+def transport_flags(request, work):
     """What makes a daemon use each transport."""
-    return {"ucx": []}[request.param]
+    return Authority(work / "issuer").issue(work / "issued") if request.param == "tls" else []
 
 
 @pytest.fixture

@@ -142,8 +142,9 @@ def test_a_daemon_starts_without_a_broken_directory(start, sick):
     shuffle = shuffle_on(daemon)
     kept, lost = (shuffle.publish(map_id, [BLOCK]) for map_id in range(2))
     daemon.stop()
-    shutil.rmtree(sick)
-    sick.write_text("not a directory")
+    # Reading it then fails as it would on a dead disk, and not for lack of permission.
+    (sick / "node.json").unlink()
+    (sick / "node.json").mkdir()
     daemon.start()
     assert "restart once it is mended" in problems(daemon)[1]
     assert read(shuffle, kept) == BLOCK

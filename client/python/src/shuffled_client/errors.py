@@ -19,7 +19,7 @@ class Scope(enum.IntEnum):
 
 
 class ShuffledError(Exception):
-    """A fetch's failure has the `location` and the `map_id` at which it happened."""
+    """A fetch's failure has its `location`, and its `map_id` if one output is to blame."""
 
     code: ClassVar[int] = 2
 
