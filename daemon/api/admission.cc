@@ -18,6 +18,17 @@ Admission::Ticket::~Ticket() {
   if (user_->admitted + user_->refused == 0) admission_->users_.erase(caller_.uid);
 }
 
+bool Admission::Ticket::add_unread(std::size_t bytes) {
+  const bool holds_little = unread_bytes_.fetch_add(bytes) < 16 * kKiB;
+  return user_->unread_bytes.fetch_add(bytes) < admission_->limits_.user_unread_bytes ||
+         holds_little;
+}
+
+void Admission::Ticket::remove_unread(std::size_t bytes) {
+  unread_bytes_ -= bytes;
+  user_->unread_bytes -= bytes;
+}
+
 std::shared_ptr<Admission::Ticket> Admission::admit(Caller caller) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<User>& user = users_[caller.uid];

@@ -37,15 +37,15 @@ class Admission : public std::enable_shared_from_this<Admission> {
     ~Ticket();
 
     const Caller& caller() const { return caller_; }
-    const std::shared_ptr<User>& user() const { return user_; }
-    bool has_too_much_unread() const {
-      return user_->unread_bytes > admission_->limits_.user_unread_bytes;
-    }
+    // False if that is too much. A connection that holds little never pays for its user's others.
+    [[nodiscard]] bool add_unread(std::size_t bytes);
+    void remove_unread(std::size_t bytes);
 
    private:
     std::shared_ptr<Admission> admission_;
     Caller caller_;
     std::shared_ptr<User> user_;
+    std::atomic<std::size_t> unread_bytes_ = 0;
   };
 
   explicit Admission(ClientLimits limits) : limits_(limits) {}

@@ -33,33 +33,34 @@ std::optional<absl::Status> outcome_of_errno() {
 
 // gRPC keeps a request until all of it has come, and has no limit on that for each user.
 struct Unread {
-  std::shared_ptr<Admission::User> user;
+  std::shared_ptr<Admission::Ticket> ticket;
   std::unique_ptr<void, decltype(&std::free)> bytes;
-  std::size_t size;
+  std::size_t cost;
 
   static void release(void* unread) {
     const std::unique_ptr<Unread> self(static_cast<Unread*>(unread));
-    self->user->unread_bytes -= self->size;
+    self->ticket->remove_unread(self->cost);
   }
 };
 
 std::optional<absl::Status> try_read(int socket, SliceBuffer& buffer, std::size_t size,
-                                     const Admission::Ticket& ticket) {
+                                     const std::shared_ptr<Admission::Ticket>& ticket) {
+  constexpr std::size_t kSliceOverhead = 192;
   std::unique_ptr<void, decltype(&std::free)> bytes(std::malloc(size), std::free);
   const ssize_t count = ::recv(socket, bytes.get(), size, MSG_DONTWAIT);
   if (count < 0) return outcome_of_errno();
   if (count == 0) return absl::UnavailableError("the client closed the connection");
-  if (std::cmp_greater_equal(count, kKiB) && ticket.has_too_much_unread()) {
+  bytes.reset(std::realloc(bytes.release(), count));
+  void* start = bytes.get();
+  auto unread = std::make_unique<Unread>(ticket, std::move(bytes), count + kSliceOverhead);
+  const bool is_allowed = ticket->add_unread(unread->cost);
+  Slice slice(grpc_slice_new_with_user_data(start, count, Unread::release, unread.release()));
+  if (!is_allowed) {
     log::warning("dropping pid {}: uid {} has too many bytes in requests that are not whole",
-                 ticket.caller().pid, ticket.caller().uid);
+                 ticket->caller().pid, ticket->caller().uid);
     return absl::ResourceExhaustedError("too many unread bytes");
   }
-  bytes.reset(std::realloc(bytes.release(), count));
-  ticket.user()->unread_bytes += count;
-  void* start = bytes.get();
-  auto unread = std::make_unique<Unread>(ticket.user(), std::move(bytes), count);
-  buffer.Append(
-      Slice(grpc_slice_new_with_user_data(start, count, Unread::release, unread.release())));
+  buffer.Append(std::move(slice));
   return absl::OkStatus();
 }
 
@@ -126,7 +127,7 @@ class SocketEndpoint : public GrpcEndpoint {
     return start(
         UnixSocket::wait_read,
         [buffer, size, ticket = shared_->ticket](int socket) {
-          return try_read(socket, *buffer, size, *ticket);
+          return try_read(socket, *buffer, size, ticket);
         },
         std::move(on_read));
   }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
+#include <map>
 #include <mutex>
-#include <set>
+#include <optional>
 
 #include "daemon/base/progress.h"
 
@@ -11,35 +13,45 @@ namespace shuffled {
 // A mutex for each key, so that a holder that hangs on a disk stops only those with the same key.
 template <typename Key>
 class KeyedLock {
+  using Holders = std::map<Key, const Progress*>;
+
  public:
+  // False if the lock was not taken, because its holder has been given up as hung.
   class Held {
    public:
     Held(KeyedLock& lock, const Key& key) : lock_(lock) {
-      next_step_waits_on(nullptr);
       std::unique_lock guard(lock.mutex_);
-      lock.released_.wait(guard, [&] { return !lock.held_.contains(key); });
-      entry_ = lock.held_.insert(key).first;
+      for (;;) {
+        const auto [entry, is_ours] = lock.holders_.try_emplace(key, Progress::of_this_thread);
+        if (is_ours) entry_ = entry;
+        if (is_ours || (entry->second != nullptr && entry->second->is_given_up)) return;
+        next_step_waits_on(nullptr);
+        lock.released_.wait_for(guard, std::chrono::milliseconds(200));
+      }
     }
     Held(const Held&) = delete;
     Held& operator=(const Held&) = delete;
     ~Held() {
+      if (!entry_) return;
       const std::scoped_lock guard(lock_.mutex_);
-      lock_.held_.erase(entry_);
+      lock_.holders_.erase(*entry_);
       lock_.released_.notify_all();
     }
 
+    explicit operator bool() const { return entry_.has_value(); }
+
    private:
     KeyedLock& lock_;
-    std::set<Key>::iterator entry_;
+    std::optional<typename Holders::iterator> entry_;
   };
 
   [[nodiscard]] Held hold(const Key& key) { return {*this, key}; }
 
  private:
-  // Guards held_.
+  // Guards holders_.
   std::mutex mutex_;
   std::condition_variable released_;
-  std::set<Key> held_;
+  Holders holders_;
 };
 
 }  // namespace shuffled

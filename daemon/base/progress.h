@@ -15,6 +15,8 @@ struct Suspect {
 struct Progress {
   std::atomic<std::uint64_t> steps = 0;
   std::atomic<Suspect*> suspect = nullptr;
+  // The watchdog sets this one.
+  std::atomic<bool> is_given_up = false;
 
   // Null on a thread that nobody watches.
   static inline thread_local Progress* of_this_thread = nullptr;

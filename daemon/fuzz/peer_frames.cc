@@ -38,6 +38,8 @@ struct ScriptedLink : Link {
 
 struct Node : testing::TestStore {
   explicit Node(bool has_key) {
+    // OpenSSL must start before these threads, or at exit it would stop before them.
+    digest_of("");
     trust.allowed = must(Subnets::parse({"127.0.0.1"}));
     if (has_key) {
       testing::write_file(root / "key", std::string(32, 'k'));

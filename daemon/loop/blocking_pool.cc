@@ -40,7 +40,6 @@ struct BlockingPool::Worker {
   std::shared_ptr<Job> job;
   std::uint64_t steps_seen = 0;
   int still_for = 0;
-  bool is_stuck = false;
   Suspect* blamed = nullptr;
   bool has_left = false;
   std::jthread thread;
@@ -88,7 +87,7 @@ void BlockingPool::watch(int patience) {
     const std::uint64_t steps = worker.progress.steps;
     const bool is_still = worker.job && steps == std::exchange(worker.steps_seen, steps);
     worker.still_for = is_still ? worker.still_for + 1 : 0;
-    if (worker.still_for < patience || std::exchange(worker.is_stuck, true)) continue;
+    if (worker.still_for < patience || worker.progress.is_given_up.exchange(true)) continue;
     worker.blamed = worker.progress.suspect;
     if (worker.blamed != nullptr) ++worker.blamed->stuck_threads;
     --usable_;
@@ -107,7 +106,7 @@ void BlockingPool::add_worker() {
 void BlockingPool::serve(Worker& worker) {
   Progress::of_this_thread = &worker.progress;
   std::unique_lock lock(mutex_);
-  while (!worker.is_stuck) {
+  while (!worker.progress.is_given_up) {
     has_work_.wait(lock, [this] { return is_stopping_ || !queue_.empty(); });
     const auto job = queue_.take_first([](const auto& /*job*/) { return true; }).value_or(nullptr);
     if (!job) break;

@@ -10,6 +10,9 @@ namespace {
 // Far above what a daemon's own budget lets it ask for at once.
 constexpr std::size_t kMaxQueuedPulls = 16384;
 constexpr std::size_t kMostRequestsInHandshake = 8;
+constexpr std::ptrdiff_t kMostHandshakesOfOneHost = 256;
+// From outside the allowed subnets. They are kept only to be told so.
+constexpr std::ptrdiff_t kMostOutsiders = 16;
 
 }  // namespace
 
@@ -38,14 +41,14 @@ void PeerServer::start(const PeerIdentity& self) {
 
 void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from) {
   PerLoop& state = per_loop_[loop.index()];
-  if (state.connections.size() >= parts_.trust.most_connections) {
-    log_refusal(state, from, make_error(Code::kResourceExhausted, "'limits.peers' is reached"));
+  if (const Status room = check_room(state, from); !room) {
+    log_refusal(state, from, room.error());
     link->close();
     return;
   }
   auto connection = std::make_shared<Connection>(loop, parts_.table, timeouts_, "");
   auto session = std::make_shared<Session>(connection, Greeter(parts_.trust, from));
-  state.connections.insert(connection);
+  state.connections.emplace(connection, from);
   connection->start({
       .on_request =
           [this, session, &state, &loop](wire::Frame request) {
@@ -67,11 +70,26 @@ void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::
   connection->attach(std::move(link));
 }
 
+// Nobody who has yet to be believed can take the places of those who are.
+Status PeerServer::check_room(const PerLoop& state, const asio::ip::address& from) const {
+  const PeerTrust& trust = parts_.trust;
+  if (state.connections.size() >= trust.most_connections) {
+    return fail(Code::kResourceExhausted, "'limits.peers' is reached");
+  }
+  const bool is_outsider = !trust.allowed.contains(from);
+  const auto rivals = std::ranges::count_if(state.connections, [&](const auto& entry) {
+    return !entry.first->is_established() &&
+           (is_outsider ? !trust.allowed.contains(entry.second) : entry.second == from);
+  });
+  if (rivals < (is_outsider ? kMostOutsiders : kMostHandshakesOfOneHost)) return {};
+  return fail(Code::kResourceExhausted, "too many handshakes are unfinished");
+}
+
 void PeerServer::stop() {
   // All first, since one loop's pulls may be waiting for buffers that another's connection holds.
   for (std::size_t index = 0; index < per_loop_.size(); ++index) {
     parts_.loops[index].run_and_wait([&state = per_loop_[index]] {
-      for (const auto& connection : std::set(state.connections)) {
+      for (const auto& [connection, from] : auto(state.connections)) {
         connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
       }
     });

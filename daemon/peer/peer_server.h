@@ -1,8 +1,8 @@
 // Answers other daemons from the store.
 #pragma once
 
+#include <map>
 #include <memory>
-#include <set>
 #include <vector>
 
 #include "daemon/base/counters.h"
@@ -42,11 +42,13 @@ class PeerServer {
 
     std::optional<PeerIdentity> self;
     Deadline quiet_until;
-    std::set<std::shared_ptr<Connection>> connections;
+    // With the address that each came from.
+    std::map<std::shared_ptr<Connection>, asio::ip::address> connections;
     std::size_t requests = 0;
     Signal changed;
   };
 
+  Status check_room(const PerLoop& state, const asio::ip::address& from) const;
   Task<> serve(std::shared_ptr<Session> session, wire::Frame request);
   Task<Status> greet(Session& session, const wire::Frame& request, PerLoop& state);
   Task<Status> answer(Session& session, const wire::Frame& request, const Location& self);

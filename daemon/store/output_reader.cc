@@ -113,6 +113,8 @@ bool is_damaged(const StoredOutput& output, MappingCache& mappings) {
   DirectoryHealth& health = output.segment->health();
   if (health.is_hung()) return true;
   next_step_waits_on(&health);
+  // A deleted file is readable only for as long as it happens to stay mapped.
+  if (std::error_code unknown; !std::filesystem::exists(output.segment->path, unknown)) return true;
   const auto mapping = mappings.get(*output.segment, format::end_of(output.record));
   if (!mapping) return mapping.error().code != Code::kResourceExhausted;
   OutputReader reader(output, (*mapping)->bytes());

@@ -1,5 +1,6 @@
 #include "daemon/store/output_writer.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -46,12 +47,14 @@ Failure set_aside(const DataDirectory& directory) {
 }  // namespace
 
 OutputWriter::OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
-                           std::vector<const DataDirectory*> directories, MappingCache& mappings)
+                           std::vector<const DataDirectory*> directories, MappingCache& mappings,
+                           Leftovers& leftovers)
     : name_(name),
       app_(std::move(app)),
       shuffle_(std::move(shuffle)),
       directories_(std::move(directories)),
-      mappings_(mappings) {}
+      mappings_(mappings),
+      leftovers_(leftovers) {}
 
 OutputWriter::~OutputWriter() { return_segment(); }
 
@@ -88,10 +91,16 @@ Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::ui
   SHUFFLED_TRY(take_segment());
   const auto record = write_index(token);
   SHUFFLED_TRY(record);
+  if (struct stat status{};
+      ::fstat(file_.get(), &status) == 0 && status.st_nlink == 0 && !shuffle_->is_removed()) {
+    return Failure(Error{Code::kAborted, Scope::kLocalDaemon,
+                         std::format("{} was deleted; publish it again", segment_->path.string())});
+  }
   const std::uint32_t slots_before = segment_->used_slots;
   const auto winner = shuffle_->commit(*segment_, file_, *record, earlier,
                                        {std::move(*memory), std::move(disk_), std::move(*counted)});
-  if (!winner && winner.error().code != Code::kAborted) return blame_directory(winner.error());
+  if (!winner && winner.error().code != Code::kAborted && winner.error().code != Code::kUnavailable)
+    return blame_directory(winner.error());
   SHUFFLED_TRY(winner);
   has_uncommitted_bytes_ = segment_->used_slots == slots_before;
   return outcome_for(token, *winner);
@@ -143,16 +152,18 @@ Status OutputWriter::take_segment_in(const DataDirectory& directory) {
 
 void OutputWriter::return_segment() {
   if (!segment_) return;
-  // Removing the shuffle, or the next start, frees what this leaves.
-  if (segment_->health().is_hung()) return;
-  next_step_waits_on(&segment_->health());
   if (segment_->used_slots == 0) {
-    if (const Status unlinked = unlink_segment(*segment_); !unlinked) {
+    if (const Status unlinked = leftovers_.unlink(segment_); !unlinked) {
       log::warning("{}", unlinked.error().message);
     }
     shuffle_->drop_segment(*segment_);
-  } else if (!has_uncommitted_bytes_ ||
-             ::ftruncate(file_.get(), static_cast<off_t>(segment_->committed_end)) == 0) {
+    return;
+  }
+  // Removing the shuffle, or the next start, frees what this leaves.
+  if (segment_->health().is_hung()) return;
+  next_step_waits_on(&segment_->health());
+  if (!has_uncommitted_bytes_ ||
+      ::ftruncate(file_.get(), static_cast<off_t>(segment_->committed_end)) == 0) {
     shuffle_->put_idle_segment(std::move(segment_));
   }
 }

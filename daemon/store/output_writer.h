@@ -38,7 +38,8 @@ class OutputWriter {
  public:
   // `directories` are tried in order, but those that have failed come last.
   OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
-               std::vector<const DataDirectory*> directories, MappingCache& mappings);
+               std::vector<const DataDirectory*> directories, MappingCache& mappings,
+               Leftovers& leftovers);
   OutputWriter(const OutputWriter&) = delete;
   OutputWriter& operator=(const OutputWriter&) = delete;
   ~OutputWriter();
@@ -60,6 +61,7 @@ class OutputWriter {
   std::shared_ptr<Shuffle> shuffle_;
   std::vector<const DataDirectory*> directories_;
   MappingCache& mappings_;
+  Leftovers& leftovers_;
 
   std::shared_ptr<Segment> segment_;
   Descriptor file_;

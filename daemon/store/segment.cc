@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 namespace shuffled {
 namespace {
@@ -41,8 +42,8 @@ SegmentLabel label_in(const format::SegmentHeader& header) {
 }
 
 bool is_unused(const format::CommitRecord& record) {
-  return std::ranges::all_of(format::bytes_of_record(record),
-                             [](std::byte byte) { return byte == std::byte{0}; });
+  constexpr format::CommitRecord kUnused{};
+  return std::memcmp(&record, &kUnused, sizeof record) == 0;
 }
 
 // Keeps the arithmetic on a record's offsets from overflowing, whatever wrote the file.

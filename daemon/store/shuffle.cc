@@ -50,6 +50,9 @@ Result<format::CommitRecord> Shuffle::commit(Segment& segment, const Descriptor&
                                              format::CommitRecord record,
                                              const StoredOutput& replaced, Charge charge) {
   const auto held = committing_.hold(record.map_id);
+  if (!held) {
+    return fail(Code::kUnavailable, "an earlier commit of map {} hangs on its disk", record.map_id);
+  }
   if (removed_) return shuffle_removed();
   const StoredOutput winner = find(MapId{record.map_id});
   if (winner.record.unix_nanoseconds != replaced.record.unix_nanoseconds) return winner.record;
@@ -78,7 +81,7 @@ void Shuffle::register_output(const Segment& segment, const format::CommitRecord
   bytes_[segment.directory] += record.size;
 }
 
-Status Shuffle::remove(MappingCache& mappings, std::vector<std::shared_ptr<Segment>>& left) {
+Status Shuffle::remove(MappingCache& mappings, Leftovers& leftovers) {
   std::vector<std::shared_ptr<Segment>> segments;
   {
     const std::unique_lock lock(mutex_);
@@ -87,10 +90,7 @@ Status Shuffle::remove(MappingCache& mappings, std::vector<std::shared_ptr<Segme
   }
   Status outcome;
   for (const auto& segment : segments) {
-    if (Status unlinked = unlink_segment(*segment); !unlinked) {
-      outcome = std::move(unlinked);
-      left.push_back(segment);
-    }
+    if (Status unlinked = leftovers.unlink(segment); !unlinked) outcome = std::move(unlinked);
     mappings.forget(*segment);
   }
   return outcome;

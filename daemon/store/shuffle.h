@@ -14,6 +14,7 @@
 
 #include "daemon/base/keyed_lock.h"
 #include "daemon/store/accounts.h"
+#include "daemon/store/leftovers.h"
 #include "daemon/store/mapping_cache.h"
 #include "daemon/store/segment.h"
 
@@ -70,9 +71,8 @@ class Shuffle {
   // damaged, or is left over from a removal that a crash cut short.
   void register_output(const Segment& segment, const format::CommitRecord& record, Charge charge);
 
-  // Unlinks every segment. Readers that have one mapped still get the committed bytes. Those
-  // that cannot be unlinked now are added to `left`.
-  Status remove(MappingCache& mappings, std::vector<std::shared_ptr<Segment>>& left);
+  // Unlinks every segment. Readers that have one mapped still get the committed bytes.
+  Status remove(MappingCache& mappings, Leftovers& leftovers);
   bool is_removed() const { return removed_; }
 
   Usage usage() const;

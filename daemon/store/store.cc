@@ -45,7 +45,7 @@ Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app, Uid
   std::vector<const DataDirectory*> in_turn(all.size());
   for (std::size_t i = 0; i < all.size(); ++i) in_turn[i] = &all[(first + i) % all.size()];
   return std::make_unique<OutputWriter>(name, std::move(*pin), std::move(*shuffle),
-                                        std::move(in_turn), mappings_);
+                                        std::move(in_turn), mappings_, leftovers_);
 }
 
 Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into) {
@@ -81,38 +81,28 @@ Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into)
 
 Result<Usage> Store::remove(const AppKey& app, std::optional<ShuffleId> shuffle) {
   const auto held = removing_.hold(app);
-  return remove_files(registry_.take(app, shuffle));
+  auto removed = remove_files(registry_.take(app, shuffle));
+  if (held) return removed;
+  return fail(Code::kInternal, "an earlier removal from app '{}' still hangs on a disk", app.name);
 }
 
 void Store::sweep(Registry::Time now) {
   directories_.check();
   next_step_waits_on(nullptr);
   mappings_.drop_unused_since(now - std::chrono::minutes(1));
-  std::vector<std::shared_ptr<Segment>> left;
-  {
-    const std::scoped_lock lock(mutex_);
-    left.swap(unremoved_);
-  }
-  std::erase_if(left, [](const auto& segment) { return unlink_segment(*segment).has_value(); });
-  remove_later(std::move(left));
+  leftovers_.retry();
   const auto removed = remove_files(registry_.take_expired(now));
   if (!removed) log::warning("{}", removed.error().message);
-}
-
-void Store::remove_later(std::vector<std::shared_ptr<Segment>> segments) {
-  const std::scoped_lock lock(mutex_);
-  std::ranges::move(segments, std::back_inserter(unremoved_));
 }
 
 Result<Usage> Store::remove_files(const Registry::Shuffles& shuffles) {
   Usage total;
   Status outcome;
-  std::vector<std::shared_ptr<Segment>> left;
   for (const auto& shuffle : shuffles) {
-    if (Status removed = shuffle->remove(mappings_, left); !removed) outcome = std::move(removed);
+    if (Status removed = shuffle->remove(mappings_, leftovers_); !removed)
+      outcome = std::move(removed);
     total += shuffle->usage();
   }
-  remove_later(std::move(left));
   SHUFFLED_TRY(outcome);
   return total;
 }

@@ -50,22 +50,19 @@ class Store {
  private:
   Status recover();
   void restore(RecoveredSegment& found);
-  void remove_later(std::vector<std::shared_ptr<Segment>> segments);
   Result<Usage> remove_files(const Registry::Shuffles& shuffles);
 
   DataDirectories directories_;
   const std::uint32_t most_partitions_;
   Accounts accounts_;
   MappingCache mappings_;
+  Leftovers leftovers_;
   Registry registry_;
   // Set by recovery.
   std::size_t damaged_records_ = 0;
   std::atomic<std::size_t> next_directory_ = 0;
   // A second removal must not report success while the first is still unlinking.
   KeyedLock<AppKey> removing_;
-  // Guards unremoved_: segments of removed shuffles, whose disks failed or hung.
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<Segment>> unremoved_;
 };
 
 }  // namespace shuffled

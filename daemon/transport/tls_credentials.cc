@@ -3,6 +3,7 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
 #include <vector>
 
@@ -85,6 +86,8 @@ std::shared_ptr<SSL_CTX> new_context(const std::string& peer_name) {
     return nullptr;
   }
   SSL_CTX_set_verify(raw, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  X509_VERIFY_PARAM_set_hostflags(
+      SSL_CTX_get0_param(raw), X509_CHECK_FLAG_NO_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
   // So that an intermediate authority can be trusted without the root above it.
   X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(raw), X509_V_FLAG_PARTIAL_CHAIN);
   // A resumed session would skip the check of the certificate.

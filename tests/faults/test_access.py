@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import ssl
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -81,7 +82,7 @@ def test_only_daemons_with_the_same_key_meet(holding, keyed, fetch, refused, tra
 
 
 def succeeds(command):
-    return os.spawnv(os.P_WAIT, command[0], command) == 0
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
 
 
 def test_a_key_is_changed_without_a_restart(holding, keyed, fetch, eventually):
@@ -144,9 +145,13 @@ def test_tls_opens_one_port_and_starts_nothing_of_ucx(holding, work, authority, 
 def test_a_bad_certificate_is_refused_in_both_directions(
     holding, work, authority, fetch, refused, fault, cause
 ):
-    good = holding(*authority.issue(work / "good"), "--set", "tls.peer_name=node")
+    good = holding(
+        *authority.issue(work / "good", "node.cluster.test"),
+        "--set",
+        "tls.peer_name=node.cluster.test",
+    )
     issuer = Authority(work / "theirs") if fault == "foreign" else authority
-    name = "intruder" if fault == "misnamed" else "node"
+    name = "*.cluster.test" if fault == "misnamed" else "node.cluster.test"
     flags = issuer.issue(work / "bad", name, expired=fault == "expired")
     # It trusts the good one, so that the refusal can only come from there.
     bad = holding(*flags, "--set", f"tls.authority={authority.certificate}")

@@ -118,18 +118,20 @@ def test_publishes_that_hang_move_to_the_other_directory(two_disks, sick, eventu
         eventually(lambda: problems(two_disks) == ["", ""])
         shuffle.remove()
     eventually(lambda: two_disks.json("status")["memory"]["used_bytes"] == idle)
-    assert files(sick) + files(two_disks.data) == []
+    eventually(lambda: files(sick) + files(two_disks.data) == [])
 
 
 def test_a_directory_that_is_wiped_under_a_running_daemon_changes_the_generation(
     daemon, eventually
 ):
     shuffle = shuffle_on(daemon)
-    lost = shuffle.publish(0, [BLOCK])
+    lost, mapped = (shuffle.app.shuffle(number).publish(0, [BLOCK]) for number in range(2))
+    assert read(shuffle.app.shuffle(1), mapped) == BLOCK
     shutil.rmtree(daemon.data.rename(daemon.data.with_name("wiped")))
     eventually(lambda: daemon.json("status")["location"]["generation"] > lost.location.generation)
     with pytest.raises(shuffled_client.DataLossError):
         read(shuffle, lost)
+    shuffle = shuffle.app.shuffle(1)
     again = shuffle.publish(0, [b"again"])
     daemon.stop(signal.SIGKILL)
     daemon.start()

@@ -1,6 +1,7 @@
 """Quotas and limits refuse by name, and cost nobody else anything."""
 
 import signal
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -62,6 +63,14 @@ def test_an_app_that_takes_all_the_memory_it_can_leaves_some(start, flag, said, 
         assert next(other.fetch([other.publish(0, [MIB])], 0)).data == MIB
         other.remove()
     eventually(lambda: daemon.json("status")["memory"]["used_bytes"] == idle)
+
+
+def test_a_publish_waits_for_memory(start):
+    daemon = start("--set", "quotas.app_memory=2m")
+    with connect(daemon) as patient, connect(daemon, retry_for=0) as hasty, ExitStack() as stack:
+        hoard(stack, hasty.app("etl").shuffle(0))
+        threading.Timer(0.5, hasty.close).start()
+        assert patient.app("etl").shuffle(1).publish(0, [MIB]).size == len(MIB)
 
 
 def test_a_users_memory_quota_covers_all_of_its_apps(start):

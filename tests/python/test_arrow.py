@@ -173,7 +173,7 @@ def partitions(column, count=1000):
 @pytest.mark.parametrize(
     ("values", "kinds"),
     [
-        ([-7, 0, 100, None], [pa.int8(), pa.int64(), pa.float32(), pa.float64()]),
+        ([-7, 0, 100, None], [pa.int8(), pa.int64(), pa.float32(), pa.decimal128(30, 4)]),
         (["", "some text", None], [pa.string(), pa.string_view(), pa.dictionary("int8", "string")]),
         ([Decimal("-1.5"), Decimal(20)], [pa.decimal32(5, 1), pa.decimal256(60, 30)]),
         (
@@ -236,6 +236,15 @@ def test_empty_inputs_keep_their_schema(shuffle):
     assert arrow.RangePartitioner.from_sample(schema.empty_table(), "key", 3).partitions == 3
     with pytest.raises(InvalidArgumentError, match="pass one"):
         arrow.read(shuffle, [nothing], 0)
+
+
+def test_a_pandas_column_with_no_values_fits_the_others(shuffle):
+    frame = pd.DataFrame({"key": [1, 2], "text": pd.Series(["a", None], dtype=object)})
+    by = arrow.HashPartitioner("key", 1)
+    parts = [frame.iloc[:0], frame.iloc[1:], frame, [frame, frame.iloc[1:]]]
+    outputs = [arrow.publish(shuffle, map_id, part, by) for map_id, part in enumerate(parts)]
+    read = arrow.read(shuffle, outputs, 0).read_all()["text"]
+    assert read.to_pylist() == [None, "a", None, "a", None, None]
 
 
 def test_a_large_dictionary_is_not_stored_in_every_block(shuffle):

@@ -13,6 +13,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import shuffled_client
@@ -108,6 +109,25 @@ def test_a_merge_equals_dasks(options):
     assert len(ours) > 100
     frames = [frame.sort_values(["id_x", "id_y"], ignore_index=True) for frame in (ours, theirs)]
     pd.testing.assert_frame_equal(*frames)
+
+
+@pytest.mark.parametrize("other", [int, float])
+@pytest.mark.usefixtures("site")
+def test_decimal_keys_meet_the_numbers_that_they_equal(other):
+    step = Decimal("0.5" if other is float else 1)
+    decimals = pd.DataFrame({"key": [step * number for number in range(-10, 10)]})
+    kinds = pd.ArrowDtype(pa.decimal128(10, 1)), other
+    sides = [from_pandas(decimals.astype(kind), 3) for kind in kinds]
+    assert len(shuffled_dask.merge(*sides, on="key", npartitions=8).compute()) == 20
+
+
+@pytest.mark.usefixtures("site")
+def test_empty_partitions_learn_categories_that_were_unknown():
+    frame = from_pandas(make_frame(0, 6), 2).astype({"text": "category"})
+    groups = shuffled_dask.shuffle(frame, "key", npartitions=20).groupby("text", observed=False)
+    assert (
+        groups.id.sum().compute().to_dict() == make_frame(0, 6).groupby("text").id.sum().to_dict()
+    )
 
 
 @pytest.mark.usefixtures("site")

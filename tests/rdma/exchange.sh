@@ -52,8 +52,8 @@ ctl b peers
 ctl b --json bench --source-socket a.sock --block-size 1k --blocks 4096 --maps 64 --seconds 0 >/out/small.bench
 ctl b --no-window get --app rdma --shuffle 0 --partition 4 --maps 0 --from 10.77.0.1:7733 | cmp - a.1048576
 
-# The source comes back after kill -9, first with RDMA and then as a node that has none.
-for transport in rdma tcp; do
+# The source comes back after kill -9, several times with RDMA and then as a node that has none.
+for transport in rdma rdma rdma tcp; do
   kill -9 "${pids[a]}"
   wait "${pids[a]}" || true
   if [[ $transport == rdma ]]; then

@@ -6,8 +6,6 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
-import pytest
-
 from tools.cluster import BIN, run
 
 ALICE, BOB, STAFF = 61001, 61002, 61003

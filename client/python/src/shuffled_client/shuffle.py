@@ -89,6 +89,8 @@ class Shuffle:
                 if dropped.scope != errors.Scope.LOCAL_DAEMON:
                     raise
                 retries.pause(dropped)
+            except errors.ResourceExhaustedError as refusal:
+                retries.pause(refusal)
 
     def writer(self, map_id: int, partition_count: int) -> Writer:
         """For an output that is written bit by bit, and need not fit in memory."""

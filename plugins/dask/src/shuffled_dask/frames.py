@@ -39,9 +39,9 @@ def partitions_of(frame: pd.DataFrame, keys: Sequence[Key], count: int) -> Parti
     for key in keys:
         values = key.values_in(frame)
         try:
-            column = pa.array(
-                values.astype("Float64") if key.as_float else values, from_pandas=True
-            )
+            column = pa.array(values, from_pandas=True)
+            if key.as_float:
+                column = column.cast(pa.float64(), safe=False)
         except (pa.ArrowException, TypeError, OverflowError) as cause:
             raise InvalidArgumentError(f"column {key.label!r} cannot be a key: {cause}") from None
         columns[
@@ -52,7 +52,9 @@ def partitions_of(frame: pd.DataFrame, keys: Sequence[Key], count: int) -> Parti
     return np.concatenate([np.empty(0, np.uint32), *map(by.partitions_of, batches)])
 
 
-def write_frame(writer: Writer, frame: pd.DataFrame, partitions: Partitions, meta: Any) -> None:
+def write_frame(
+    writer: Writer, frame: pd.DataFrame, partitions: Partitions, count: int, meta: Any
+) -> None:
     """`meta` has the types that the reader will give to Arrow's columns."""
     if _suits_arrow(frame, meta):
         arrays = [pa.array(values, from_pandas=False) for values in _columns_of(frame)]
@@ -63,6 +65,9 @@ def write_frame(writer: Writer, frame: pd.DataFrame, partitions: Partitions, met
             done += batch.num_rows
         return
     order, runs = group_rows(partitions)
+    # `meta` may not know the categories, so every partition learns them from every map.
+    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in _types_of(frame)):
+        runs += [(empty, 0, 0) for empty in set(range(count)) - {run[0] for run in runs}]
     for partition, start, length in runs:
         writer.write(partition, pickle.dumps(frame.take(order[start : start + length]), 5))
 

@@ -117,10 +117,10 @@ def _sample(frame: dd.DataFrame) -> pd.DataFrame:
 
 
 def _mixes_floats(left: dd.DataFrame, right: dd.DataFrame, *labels: Hashable) -> bool:
-    """pandas then compares as floats, where large integers that differ may be equal."""
+    """They are then hashed as floats, which large integers and decimals may equal."""
     sides = zip(labels, (left, right), strict=True)
     kinds = {Key(label).values_in(_meta(frame)).dtype.kind for label, frame in sides}
-    return "f" in kinds and bool(kinds & {"i", "u"})
+    return "f" in kinds and len(kinds) > 1
 
 
 def _new_owner() -> Owner:

@@ -53,7 +53,9 @@ def publish_partition(frame: pd.DataFrame, side: Side, map_id: int) -> Output:
     shuffle = side.owner.app().shuffle(side.shuffle_id)
     try:
         return shuffle.publish_with(
-            map_id, side.partitions, lambda writer: write_frame(writer, rows, partitions, side.meta)
+            map_id,
+            side.partitions,
+            lambda writer: write_frame(writer, rows, partitions, side.partitions, side.meta),
         )
     except AlreadyExistsError as lost:
         return lost.winner

@@ -106,17 +106,27 @@ def _hash_times(column: pa.Array) -> Hashes:
 
 
 def _hash_decimals(column: pa.Array) -> Hashes:
-    """The value modulo a prime, where dividing by ten is exact: 1.50 and 1.5 hash alike."""
-    width = column.type.byte_width // 4
-    limbs = np.frombuffer(
-        column.buffers()[1], "<u4", len(column) * width, column.offset * width * 4
-    )
-    rows = limbs.reshape(-1, width)
-    residues = rows[:, -1].astype(np.int32).astype(np.int64) % _PRIME
-    for limb in reversed(range(width - 1)):
-        residues = ((residues << 32) % _PRIME + rows[:, limb]) % _PRIME
-    hashes: Hashes = (residues * pow(10, -column.type.scale, _PRIME) % _PRIME).astype(np.uint64)
-    return hashes
+    """Whole numbers hash as integers do, and others by their residue, which ignores the scale."""
+    whole = column.cast(pa.decimal256(76, 0), safe=False)
+    residues = _residues(column)
+    low_words = np.ascontiguousarray(_limbs(whole)[:, :2]).view(np.uint64).ravel()
+    return np.where(residues == _residues(whole), low_words, residues)
+
+
+def _limbs(decimals: pa.Array) -> npt.NDArray[np.uint32]:
+    width = decimals.type.byte_width
+    count, start = len(decimals) * width // 4, decimals.offset * width
+    return np.frombuffer(decimals.buffers()[1], "<u4", count, start).reshape(len(decimals), -1)
+
+
+def _residues(decimals: pa.Array) -> Hashes:
+    """The values modulo a prime, where dividing by ten is exact."""
+    limbs = _limbs(decimals)
+    residues = limbs[:, -1].astype(np.int32).astype(np.int64) % _PRIME
+    for limb in reversed(range(limbs.shape[1] - 1)):
+        residues = ((residues << 32) % _PRIME + limbs[:, limb]) % _PRIME
+    scaled: Hashes = (residues * pow(10, -decimals.type.scale, _PRIME) % _PRIME).astype(np.uint64)
+    return scaled
 
 
 def _hash_bytes(column: pa.Array) -> Hashes:

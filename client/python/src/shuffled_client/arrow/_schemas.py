@@ -39,6 +39,28 @@ def _plain_type(kind: pa.DataType, column: str) -> pa.DataType:
     return kind
 
 
+def with_types_of(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """pandas gives the null type to a column with no values, which then fits any other."""
+    if schema.names != other.names:
+        return schema
+    fields = [
+        known if pa.types.is_null(field.type) and known.nullable else field
+        for field, known in zip(schema, other, strict=True)
+    ]
+    return pa.schema(fields, schema.metadata)
+
+
+def conformed(batch: pa.RecordBatch, name: str, expected: pa.Schema, source: str) -> pa.RecordBatch:
+    if batch.schema.equals(expected):
+        return batch
+    require_same(with_types_of(batch.schema, expected), name, expected, source)
+    columns = [
+        column if column.type == kind else pa.nulls(len(column), kind)
+        for column, kind in zip(batch.columns, expected.types, strict=True)
+    ]
+    return pa.record_batch(columns, schema=expected)
+
+
 def require_same(schema: pa.Schema, name: str, expected: pa.Schema, expected_name: str) -> None:
     """Metadata may differ."""
     if schema.equals(expected):

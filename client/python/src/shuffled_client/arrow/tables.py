@@ -8,7 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from shuffled_client import errors
-from shuffled_client.arrow._schemas import plain_batch, plain_schema, require_same
+from shuffled_client.arrow._schemas import (
+    conformed,
+    plain_batch,
+    plain_schema,
+    require_same,
+    with_types_of,
+)
 from shuffled_client.arrow.blocks import fetch_buffers, read_rows, write_rows
 from shuffled_client.arrow.partitioners import Partitioner
 from shuffled_client.shuffle import Shuffle
@@ -85,7 +91,9 @@ def read(
         if expected is None:
             expected, source = output.schema, f"map {output.map_id}"
         elif output.schema is not None:
-            require_same(output.schema, f"map {output.map_id}", expected, source)
+            expected = with_types_of(expected, output.schema)
+            own = with_types_of(output.schema, expected)
+            require_same(own, f"map {output.map_id}", expected, source)
     if expected is None:
         raise errors.InvalidArgumentError("no output has a schema, so pass one")
     listed.sort(key=lambda output: output.location.node_id)
@@ -93,8 +101,8 @@ def read(
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in read_rows(chunk.data for chunk in chunks):
-            require_same(batch.schema, "a stored block", expected, source)
-            yield batch.replace_schema_metadata(expected.metadata)
+            fitted = conformed(batch, "a stored block", expected, source)
+            yield fitted.replace_schema_metadata(expected.metadata)
 
     return pa.RecordBatchReader.from_batches(expected, batches())
 
@@ -126,9 +134,8 @@ def _stream_of(data: Any) -> tuple[pa.Schema | None, Iterable[pa.RecordBatch]]:
 
 def _checked(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     for number, batch in enumerate(batches):
-        plain = plain_batch(batch).replace_schema_metadata(None)
-        require_same(plain.schema, f"batch {number}", schema, "the first")
-        yield plain
+        plain = conformed(plain_batch(batch), f"batch {number}", schema, "the first")
+        yield plain.replace_schema_metadata(None)
 
 
 def _resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
