@@ -124,10 +124,10 @@ def test_decimal_keys_meet_the_numbers_that_they_equal(other):
 @pytest.mark.usefixtures("site")
 def test_empty_partitions_learn_categories_that_were_unknown():
     frame = from_pandas(make_frame(0, 6), 2).astype({"text": "category"})
-    groups = shuffled_dask.shuffle(frame, "key", npartitions=20).groupby("text", observed=False)
-    assert (
-        groups.id.sum().compute().to_dict() == make_frame(0, 6).groupby("text").id.sum().to_dict()
-    )
+    parts = dask.compute(*shuffled_dask.shuffle(frame, "key", npartitions=20).to_delayed())
+    expected = make_frame(0, 6).text.dropna()
+    assert {frozenset(part.text.cat.categories) for part in parts} == {frozenset(expected)}
+    assert sorted(text for part in parts for text in part.text.dropna()) == sorted(expected)
 
 
 @pytest.mark.usefixtures("site")
