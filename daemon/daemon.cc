@@ -12,6 +12,7 @@
 #include "daemon/inventory/inventory.h"
 #include "daemon/lease/keeper.h"
 #include "daemon/peer/peer_server.h"
+#include "daemon/service_manager.h"
 #include "daemon/transport/tls_transport.h"
 #include "daemon/transport/ucx_transport.h"
 
@@ -74,6 +75,12 @@ class Daemon {
     log::info("shuffled {} is ready: node {}, socket {}, {}", kVersion, self.node_id,
               config_.socket.string(), binding ? "peers at " + self.address : "this node only");
     return {};
+  }
+
+  std::vector<Loop*> event_loops() {
+    std::vector<Loop*> all{&api_->loop(), &leases_->loop()};
+    for (std::size_t index = 0; index < loops_.size(); ++index) all.push_back(&loops_[index]);
+    return all;
   }
 
   // Once a second. It touches no disk itself, so it goes on when one hangs.
@@ -208,7 +215,8 @@ HostPort advertised_address(const Config& config, const Binding& binding, std::u
   return address;
 }
 
-Status run_daemon(const Config& config, const std::optional<Binding>& binding, Secrets& secrets) {
+Status run_daemon(const Config& config, const std::optional<Binding>& binding, Secrets& secrets,
+                  const std::function<void()>& reload) {
   const pid_t parent = ::getppid();
   prepare_process(config, binding);
   // Blocked before any thread exists, so that only this one receives them.
@@ -217,16 +225,20 @@ Status run_daemon(const Config& config, const std::optional<Binding>& binding, S
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals, number);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
+  ServiceManager manager;
   Daemon daemon(config, secrets);
   SHUFFLED_TRY(daemon.start(binding));
+  manager.notify("READY=1");
   for (const timespec interval{.tv_sec = 1};;) {
     const int number = ::sigtimedwait(&signals, nullptr, &interval);
     if (number == SIGTERM || number == SIGINT) break;
     if (config.stop_with_parent && ::getppid() != parent) break;
-    if (number == SIGHUP) log::info("SIGHUP is ignored; restart the daemon to change its settings");
+    if (number == SIGHUP) reload();
     if (number < 0) daemon.tick();
+    manager.feed_watchdog(daemon.event_loops());
   }
   log::info("stopping");
+  manager.notify("STOPPING=1");
   std::signal(SIGALRM, [](int /*number*/) { ::_exit(1); });
   ::alarm(kStopSeconds);
   return {};

@@ -83,10 +83,26 @@ Result<UcxSettings> ucx_settings_for(const Config& config, const Binding& bindin
   return ucx_settings_in_effect(binding, config.ucx);
 }
 
+// Keys and certificates need no signal, since they are read again every second.
+void reload(const Arguments& arguments, const Config& running) {
+  const auto config = load_config(arguments.config_file, arguments.overrides);
+  if (!config) {
+    log::warning("the settings are not reloaded: {}", config.error().message);
+    return;
+  }
+  log::set_level(config->log_level);
+  log::info("the settings are reloaded");
+  for (const std::string& name : changed_settings(running, *config)) {
+    if (name != "log_level") log::warning("the change to '{}' needs a restart", name);
+  }
+}
+
 int run(const Arguments& arguments) {
   auto config = load_config(arguments.config_file, arguments.overrides);
   if (!config) return report(config.error(), kWrongUsage);
   log::set_level(config->log_level);
+  log::set_format(config->log_format);
+  const Config as_written = *config;
 
   std::optional<Binding> binding;
   if (const std::optional<HostPort> listen = config->listen) {
@@ -110,7 +126,8 @@ int run(const Arguments& arguments) {
     return 0;
   }
   config->resources = std::move(*declared);
-  const Status outcome = run_daemon(*config, binding, **secrets);
+  const Status outcome =
+      run_daemon(*config, binding, **secrets, [&] { reload(arguments, as_written); });
   return outcome ? 0 : report(outcome.error(), kFailure);
 }
 

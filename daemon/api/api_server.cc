@@ -200,6 +200,8 @@ class GrpcServer : public ApiServer {
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
   }
 
+  Loop& loop() override { return sockets_loop_; }
+
   Status start(const std::filesystem::path& socket, mode_t mode) {
     SHUFFLED_TRY(start_grpc());
     // First, so that a client that can call can also collect its window.

@@ -18,6 +18,9 @@ class ApiServer {
 
   // Removes the sockets, cancels every call, and blocks until their handlers have returned.
   virtual ~ApiServer() = default;
+
+  // The one that every client's requests pass through.
+  virtual Loop& loop() = 0;
 };
 
 }  // namespace shuffled

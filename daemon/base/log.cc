@@ -1,20 +1,31 @@
 #include "daemon/base/log.h"
 
-#include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
-#include <memory>
+#include <atomic>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <utility>
 
 #include "common/text.h"
 
 namespace shuffled::log {
 namespace {
 
+constexpr const char* kTextPattern = "%Y-%m-%dT%H:%M:%S.%eZ %l %v";
+constexpr const char* kJsonPattern =
+    R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":%v})";
+
+std::atomic<Format> format_in_use = Format::kText;
+
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("shuffled", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
+    made.set_pattern(kTextPattern, spdlog::pattern_time_type::utc);
     return made;
   }();
   return instance;
@@ -26,13 +37,34 @@ spdlog::level::level_enum to_spdlog(Level level) {
   return kLevels[std::to_underlying(level)];
 }
 
+// The variable is inherited, so it is compared with where standard error really goes.
+bool goes_to_journal() {
+  const char* stream = std::getenv("JOURNAL_STREAM");
+  struct stat status{};
+  return stream != nullptr && ::fstat(STDERR_FILENO, &status) == 0 &&
+         std::format("{}:{}", status.st_dev, status.st_ino) == stream;
+}
+
 }  // namespace
 
 void set_level(Level level) { logger().set_level(to_spdlog(level)); }
 
+void set_format(Format format) {
+  if (format == Format::kAuto) format = goes_to_journal() ? Format::kJournal : Format::kText;
+  const char* pattern = format == Format::kText   ? kTextPattern
+                        : format == Format::kJson ? kJsonPattern
+                                                  : "%v";
+  logger().set_pattern(pattern, spdlog::pattern_time_type::utc);
+  format_in_use = format;
+}
+
 void write(Level level, std::string_view message) {
+  constexpr std::array kSyslogPriorities{"<7>", "<6>", "<4>", "<3>"};
   if (!logger().should_log(to_spdlog(level))) return;
-  const std::string line = printable(message);
+  std::string line = printable(message);
+  if (format_in_use == Format::kJson) line = nlohmann::json(line).dump();
+  if (format_in_use == Format::kJournal)
+    line.insert(0, kSyslogPriorities[std::to_underlying(level)]);
   logger().log(to_spdlog(level), spdlog::string_view_t(line));
 }
 

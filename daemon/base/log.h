@@ -9,7 +9,12 @@ namespace shuffled::log {
 
 enum class Level : std::uint8_t { kDebug, kInfo, kWarning, kError };
 
+// kAuto is kJournal under systemd, and else kText.
+enum class Format : std::uint8_t { kAuto, kText, kJournal, kJson };
+
 void set_level(Level level);
+// Call it before any thread is started.
+void set_format(Format format);
 
 // Writes one line to standard error, with control characters escaped.
 void write(Level level, std::string_view message);

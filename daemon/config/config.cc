@@ -178,6 +178,17 @@ Result<inventory::Declared> declared_resources(const Config& config) {
   return declared;
 }
 
+std::vector<std::string> changed_settings(const Config& before, const Config& after) {
+  std::vector<std::string> names;
+  for (const Setting& setting : all_settings()) {
+    if (setting.show(before) != setting.show(after)) names.emplace_back(setting.name);
+  }
+  if (before.ucx != after.ucx) names.emplace_back("ucx");
+  if (before.resources != after.resources) names.emplace_back("resources");
+  if (before.permits != after.permits) names.emplace_back("permits");
+  return names;
+}
+
 std::string describe_config(const Config& config) {
   Json json;
   for (const Setting& setting : all_settings()) {

@@ -41,6 +41,7 @@ struct Config {
   std::chrono::milliseconds fetch_timeout = std::chrono::seconds(30);
   bool stop_with_parent = false;
   log::Level log_level = log::Level::kInfo;
+  log::Format log_format = log::Format::kAuto;
   std::chrono::milliseconds app_idle_timeout = std::chrono::minutes(30);
   std::chrono::milliseconds app_max_idle_timeout = std::chrono::days(7);
   std::chrono::milliseconds peer_timeout = std::chrono::seconds(10);
@@ -90,6 +91,9 @@ Result<Config> load_config(const std::optional<std::filesystem::path>& file,
 
 // `resources`, together with those of the resources file and the discovery scripts, which it runs.
 Result<std::map<std::string, std::vector<std::string>>> declared_resources(const Config& config);
+
+// The settings, and whole sections such as "ucx", in which the two differ.
+std::vector<std::string> changed_settings(const Config& before, const Config& after);
 
 // JSON that load_config() reads back to the same values.
 std::string describe_config(const Config& config);

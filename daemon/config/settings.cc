@@ -239,6 +239,7 @@ std::span<const Setting> all_settings() {
       duration("fetch_timeout", &Config::fetch_timeout, 1ms, 90s),
       flag("stop_with_parent", &Config::stop_with_parent),
       choice("log_level", &Config::log_level, {"debug", "info", "warning", "error"}),
+      choice("log_format", &Config::log_format, {"auto", "text", "journal", "json"}),
       duration("apps.idle_timeout", &Config::app_idle_timeout, 0ms, kYear),
       duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),
       duration("peers.timeout", &Config::peer_timeout, 100ms, 1h),

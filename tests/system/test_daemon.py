@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.cluster import BIN, ROOT, run
+from tools.cluster import BIN, ROOT, CommandError, run
 
 SHUFFLED = BIN / "shuffled"
 
@@ -168,3 +168,25 @@ def test_real_memory_stays_within_the_budget_on_a_shuffle_ten_times_its_size(sta
             growth += [resident(daemon) - base for daemon, base in zip(daemons, idle, strict=True)]
     assert bench.returncode == 0
     assert 0 < max(growth) < 64 * 2**20
+
+
+def test_the_log_can_be_json_and_a_reload_says_what_it_did(start, work, eventually):
+    settings = work / "settings.json"
+    settings.write_text('{"log_format": "json"}')
+    daemon = start("--config", settings)
+
+    def reload(text):
+        settings.write_text(text)
+        before = daemon.log.read_text()
+        daemon.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "reloaded" in daemon.log.read_text().removeprefix(before))
+
+    reload('{"log_format": "json", "\\"odd\\n": 1}')
+    reload('{"log_format": "json", "log_level": "debug", "memory": "20m"}')
+    with pytest.raises(CommandError):
+        daemon.ctl("lease", "renew", "none")
+    lines = [json.loads(line) for line in daemon.log.read_text().splitlines()]
+    said = {(line["level"], line["message"].split(": ")[-1]) for line in lines}
+    assert ("warning", "there is no setting '\"odd\\x0a'") in said
+    assert ("warning", "the change to 'memory' needs a restart") in said
+    assert "debug" in {level for level, _ in said}
