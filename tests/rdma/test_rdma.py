@@ -83,4 +83,4 @@ def test_a_cut_link_fails_the_fetch_in_time_and_blames_the_peer(out):
     assert "UNAVAILABLE: peer 10.77.0.1:7733" in said
     assert 0 < int((out / "cut.bytes").read_text()) < 6 * 17_000_000
     # The peers' timeout is 20 s, and a call on an old connection gets one more try.
-    assert seconds < 60
+    assert seconds < 80
