@@ -51,7 +51,15 @@ def main() -> int:
         "shellcheck": [
             "shellcheck",
             "--external-sources",
-            *files("*.sh", "dev", ".ci/run", "tools/mvn", "*/shuffled-discover"),
+            *files(
+                "*.sh",
+                "dev",
+                ".ci/run",
+                "tools/mvn",
+                "*/shuffled-discover",
+                "*.bash",
+                "deploy/deb/p*",
+            ),
         ],
     }
     passed = {

@@ -1,0 +1,124 @@
+"""The .deb under a real systemd, in namespaces of its own."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tools.cluster import ROOT, CommandError, run
+
+UNIT = ROOT / "deploy" / "systemd" / "shuffled.service"
+AS_USER = "setpriv --reuid=61001 --regid=61001 --clear-groups"
+
+
+class Machine:
+    def __init__(self, pid):
+        self.root = Path(f"/proc/{pid}/root")
+        self._enter = [
+            "nsenter",
+            "--all",
+            f"--target={pid}",
+            "env",
+            "-i",
+            "PATH=/usr/sbin:/usr/bin",
+        ]
+
+    def sh(self, script):
+        return run([*self._enter, "sh", "-ec", script]).decode().strip()
+
+    def property(self, name):
+        return self.sh(f"systemctl show --value --property={name} shuffled")
+
+    def is_up(self):
+        try:
+            return self.sh("systemctl is-active multi-user.target") == "active"
+        except CommandError:
+            return False
+
+
+@pytest.fixture
+def cgroup(work):
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    top = next(Path(mount[1]) for mount in mounts if mount[2] == "cgroup2")
+    own = re.search(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.M)[1]
+    group = top / own / work.name
+    group.mkdir()
+    yield group
+    for directory, _, _ in group.walk(top_down=False):
+        directory.rmdir()
+
+
+@pytest.fixture
+def machine(work, cgroup, eventually):
+    isolated = ["unshare", "--pid", "--fork", "--kill-child", "--mount", "--net", "--ipc", "--uts"]
+    boot = [*isolated, "--cgroup", "bash", Path(__file__).with_name("boot_systemd.sh"), work]
+    join = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup]
+    with subprocess.Popen([*join, *boot], stdin=subprocess.DEVNULL) as process:
+        try:
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            eventually(children.read_text)
+            pid = int(children.read_text())
+            # Until then, its root is still this machine's.
+            eventually(lambda: Path(f"/proc/{pid}/comm").read_text() == "systemd\n")
+            booted = Machine(pid)
+            eventually(booted.is_up)
+            yield booted
+        finally:
+            process.kill()
+    eventually(lambda: "populated 0" in (cgroup / "cgroup.events").read_text())
+
+
+def test_the_service_installs_serves_and_recovers(machine, packages, eventually):
+    (deb,) = packages.glob("*.deb")
+    (machine.root / "tmp" / "shuffled.deb").write_bytes(deb.read_bytes())
+    machine.sh("dpkg --install /tmp/shuffled.deb")
+    assert machine.property("ActiveState") == "active"
+    assert machine.sh(f"stat -c %U /proc/{machine.property('MainPID')}") == "shuffled"
+
+    settings = {"listen": "127.0.0.1", "permits": {"slots": 1}, "data_dirs": ["/var/lib/shuffled"]}
+    (machine.root / "etc/shuffled/shuffled.json").write_text(json.dumps(settings))
+    machine.sh("systemctl reload shuffled")
+    warnings = "journalctl --unit shuffled --priority warning --output cat"
+    eventually(lambda: "the change to 'listen' needs a restart" in machine.sh(warnings))
+    assert "is ready" not in machine.sh(warnings)
+    machine.sh("mkdir /run/systemd/system/shuffled.service.d")
+    hasty = machine.root / "run/systemd/system/shuffled.service.d/hasty.conf"
+    hasty.write_text("[Service]\nWatchdogSec=5\n")
+    machine.sh("systemctl daemon-reload; systemctl restart shuffled")
+
+    where = "--app etl --shuffle 0"
+    machine.sh(f"""
+        head -c 5000000 /dev/urandom >/tmp/block
+        {AS_USER} shuffle-ctl put {where} --map 0 /tmp/block
+        {AS_USER} sleep 600 >/dev/null 2>&1 &
+        {AS_USER} shuffle-ctl lease acquire --resource slots=1 --pid $!
+    """)
+
+    def check_what_is_kept(after):
+        before = machine.property("MainPID")
+        machine.sh(after)
+        eventually(lambda: machine.property("MainPID") not in {before, "0"}, 60)
+        machine.sh("shuffle-ctl wait")
+        machine.sh(f"{AS_USER} shuffle-ctl get {where} --partition 0 --maps 0 | cmp - /tmp/block")
+        assert len(json.loads(machine.sh("shuffle-ctl --json lease list"))["leases"]) == 1
+
+    check_what_is_kept(after="systemctl restart shuffled")
+    check_what_is_kept(after="dpkg --install /tmp/shuffled.deb")
+    machine.sh("sleep 7")
+    assert machine.property("NRestarts") == "0"
+    check_what_is_kept(after="systemctl kill --signal STOP shuffled")
+    assert "Watchdog timeout" in machine.sh("journalctl --unit shuffled")
+    assert json.loads(machine.sh("shuffle-ctl --json status"))["traffic"]["window_bytes"] > 0
+
+    machine.sh("systemctl stop shuffled")
+    assert machine.property("Result") == "success"
+    machine.sh("dpkg --purge shuffled; test ! -e /opt/shuffled; ls /var/lib/shuffled/segments/*")
+
+
+def test_the_unit_is_hardened():
+    printed = run(["systemd-analyze", "security", "--offline=true", UNIT]).decode()
+    score = float(re.search(r"Overall exposure level.*: ([\d.]+)", printed)[1])
+    print(f"systemd-analyze security: {score}")
+    assert score <= 2.5
