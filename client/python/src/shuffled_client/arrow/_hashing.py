@@ -122,7 +122,7 @@ def _limbs(decimals: pa.Array) -> npt.NDArray[np.uint32]:
 def _residues(decimals: pa.Array) -> Hashes:
     """The values modulo a prime, where dividing by ten is exact."""
     limbs = _limbs(decimals)
-    residues = limbs[:, -1].astype(np.int32).astype(np.int64) % _PRIME
+    residues: npt.NDArray[np.integer] = limbs[:, -1].astype(np.int32).astype(np.int64) % _PRIME
     for limb in reversed(range(limbs.shape[1] - 1)):
         residues = ((residues << 32) % _PRIME + limbs[:, limb]) % _PRIME
     scaled: Hashes = (residues * pow(10, -decimals.type.scale, _PRIME) % _PRIME).astype(np.uint64)

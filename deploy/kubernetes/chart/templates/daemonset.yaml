@@ -1,0 +1,92 @@
+{{- $opensDevices := and .Values.rdma.enabled (not .Values.rdma.resourceName) -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name | quote }}
+spec:
+  selector:
+    matchLabels: &labels
+      app.kubernetes.io/name: shuffled
+      app.kubernetes.io/instance: {{ .Release.Name | quote }}
+  template:
+    metadata:
+      labels: *labels
+      annotations:
+        checksum/settings: {{ include "shuffled.settings" . | sha256sum | quote }}
+    spec:
+      # Peers dial the node's own addresses, and leases follow clients' processes.
+      hostNetwork: true
+      hostPID: true
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 15
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      containers:
+        - name: shuffled
+          image: {{ required "set `image` to one that was built from the Containerfile" .Values.image | quote }}
+          args:
+            - --config=/etc/shuffled/settings/shuffled.json
+            {{- if not .Values.settings.listen }}
+            - --listen=$(NODE_IP)
+            {{- end }}
+          env:
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+          securityContext:
+            readOnlyRootFilesystem: true
+            {{- if $opensDevices }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              # It lifts the memlock limit, which a pod cannot set.
+              add: [IPC_LOCK]
+            {{- end }}
+          resources:
+            requests: {{ toJson .Values.requests }}
+            {{- if and .Values.rdma.enabled .Values.rdma.resourceName }}
+            limits:
+              {{ quote .Values.rdma.resourceName }}: 1
+            {{- end }}
+          startupProbe:
+            exec: &status
+              command: [shuffle-ctl, status]
+            timeoutSeconds: 10
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            exec: *status
+            timeoutSeconds: 10
+          volumeMounts:
+            - {name: settings, mountPath: /etc/shuffled/settings, readOnly: true}
+            - {name: sockets, mountPath: /run/shuffled}
+            {{- range $index, $path := .Values.settings.data_dirs }}
+            - {name: data-{{ $index }}, mountPath: {{ quote $path }}}
+            {{- end }}
+            {{- if .Values.secretName }}
+            - {name: secrets, mountPath: /etc/shuffled/secrets, readOnly: true}
+            {{- end }}
+            {{- if $opensDevices }}
+            - {name: rdma, mountPath: /dev/infiniband}
+            {{- end }}
+      volumes:
+        - name: settings
+          configMap: {name: {{ quote .Release.Name }}}
+        - name: sockets
+          hostPath: {path: /run/shuffled, type: DirectoryOrCreate}
+        {{- range $index, $path := .Values.settings.data_dirs }}
+        - name: data-{{ $index }}
+          hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if .Values.secretName }}
+        - name: secrets
+          secret: {secretName: {{ quote .Values.secretName }}, defaultMode: 256}
+        {{- end }}
+        {{- if $opensDevices }}
+        - name: rdma
+          hostPath: {path: /dev/infiniband, type: Directory}
+        {{- end }}

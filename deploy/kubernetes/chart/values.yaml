@@ -1,0 +1,28 @@
+# Built from deploy/kubernetes/Containerfile. There is no public image.
+image: ""
+
+# The daemon's settings. Each of data_dirs is a directory on the node. With no `listen`, it is the
+# node's own address.
+settings:
+  data_dirs:
+    - /var/lib/shuffled
+  # Name it, since the default is a share of the whole node's.
+  memory: 2g
+
+# A Secret to mount at /etc/shuffled/secrets, for peers.key_file or the tls settings.
+secretName: ""
+
+rdma:
+  enabled: false
+  # What an RDMA device plugin offers, such as rdma/hca_shared_devices_a. With none, the pod is
+  # privileged, since nothing else can open the devices.
+  resourceName: ""
+
+# A memory limit would also cap the page cache, which is where outputs are kept.
+requests:
+  cpu: "1"
+  memory: 3Gi
+
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
