@@ -6,6 +6,7 @@ import random
 import re
 import threading
 import time
+import urllib.request
 
 import pandas as pd
 from pyspark import BarrierTaskContext, TaskContext
@@ -223,3 +224,20 @@ def guarded_spans(session, ending="leaves"):
 
     columns = "started double, ended double, parent long, pid long"
     return sorted(map(tuple, session.range(0, 8, 1, 8).mapInPandas(work, columns).collect()))
+
+
+def secret_and_pages(session):
+    """The app's secret, read out of the plugin, and what the web UI shows."""
+    plugin = session._jvm.java.lang.Class.forName("org.apache.spark.shuffle.shuffled.DriverSide")
+    value = None
+    for name in ("active", "app"):
+        field = plugin.getDeclaredField(name)
+        field.setAccessible(True)
+        value = field.get(value)
+    context = session.sparkContext
+    api = f"api/v1/applications/{context.applicationId}"
+    paths = ["environment/", "jobs/", "metrics/json/"]
+    paths += [f"{api}/{part}" for part in ("environment", "allexecutors", "stages?details=true")]
+    browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    pages = [browser.open(f"{context.uiWebUrl}/{path}").read() for path in paths]
+    return bytes(value.getSecret().toByteArray()), value.toString(), b"".join(pages)

@@ -1,5 +1,6 @@
 """The daemons hold an app's data for as long as it can be read, and no longer."""
 
+import base64
 import time
 
 import pytest
@@ -80,3 +81,16 @@ def test_two_apps_with_the_same_ids_keep_apart(site):
         assert first.run("read_shuffle") == expected
         tally = first.tally()
         assert (tally["maps"], tally["records_read"]) == (0, 8 * 100)
+
+
+def test_the_apps_secret_is_in_no_page_or_log(site):
+    with site.app({"spark.ui.enabled": "true", "spark.ui.port": "0"}) as app:
+        write_shuffle(site, app)
+        secret, as_message, shown = app.run("secret_and_pages")
+    assert b"ShuffledManager" in shown
+    logs = [file for name in ("log", "stderr", "stdout") for file in site.work.rglob(name)]
+    assert len(logs) > 4
+    shown += b"".join(file.read_bytes() for file in logs)
+    as_text = as_message.partition("secret: ")[2].strip().encode()
+    for form in (secret, secret.hex().encode(), base64.b64encode(secret), as_text):
+        assert form not in shown
