@@ -38,6 +38,11 @@ void try_as_environment(const std::string& value) {
 }  // namespace
 
 std::vector<std::string> seeds() {
+  const std::string lease_table = R"({"format":1,"boot_id":"boot"}
+{"grant":"a","uid":1,"token":"t","label":"","wants":[{"resource":"gpu","amount":1}],)"
+                                  R"("claims":[],"process":null,"ttl_ms":5,"since_ms":1}
+{"release":"a"}
+)";
   return {"1.5 GiB",
           "30min",
           "1/3",
@@ -45,11 +50,7 @@ std::vector<std::string> seeds() {
           "10.1.0.0/16",
           "1,GPU-a",
           "\xef\xbb\xbf# note\r\n{\"a\": [1, {\"b\": \"#\"}]} // end",
-          R"({"format":1,"boot_id":"boot"}
-{"grant":"a","uid":1,"token":"t","label":"","wants":[{"resource":"gpu","amount":1}],)"
-          R"("claims":[],"process":null,"ttl_ms":5,"since_ms":1}
-{"release":"a"}
-)"};
+          lease_table};
 }
 
 void try_input(std::string_view input) {

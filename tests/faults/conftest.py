@@ -7,6 +7,17 @@ import shuffled_client
 from tools.certificates import Authority
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Only the tests about peers run on TLS in the quick suite."""
+    for item in items:
+        is_on_tls = (
+            hasattr(item, "callspec") and item.callspec.params.get("transport_flags") == "tls"
+        )
+        if is_on_tls and item.path.stem in {"test_chaos", "test_clients", "test_load"}:
+            item.add_marker(pytest.mark.long)
+
+
 @pytest.fixture(params=["ucx", "tls"])
 def transport_flags(request, work):
     """What makes a daemon use each transport."""
