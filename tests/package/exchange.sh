@@ -10,10 +10,10 @@ start() {
     --set peers.timeout=120s --set fetch_timeout=90s 2>"$1.log" &
   shuffle-ctl --socket "$1.sock" wait --timeout 120
 }
-start a "${1:-10.77.0.1}"
-start b "${2:-10.77.0.2}"
+start a "${1:-10.77.0.1:7733}"
+start b "${2:-10.77.0.2:7733}"
 head -c 3000000 /dev/urandom >block
 shuffle-ctl --socket a.sock put --app a --shuffle 0 --map 0 block
-shuffle-ctl --socket b.sock get --app a --shuffle 0 --partition 0 --maps 0 --from "${1:-10.77.0.1}" |
+shuffle-ctl --socket b.sock get --app a --shuffle 0 --partition 0 --maps 0 --from "${1:-10.77.0.1:7733}" |
   cmp - block
 shuffle-ctl --socket b.sock peers
