@@ -49,8 +49,7 @@ def publish(
         by.check(schema)
 
     def write(writer: Writer) -> None:
-        source = data.to_batches() if isinstance(data, pa.Table) else batches
-        for batch in _resized(_checked(source, schema), buffer_bytes):
+        for batch in _resized(_checked(batches, schema), buffer_bytes):
             write_rows(writer, batch, by.partitions_of(batch))
 
     try:
@@ -117,6 +116,7 @@ def _table_of(data: Any) -> pa.Table:
 
 def _stream_of(data: Any) -> tuple[pa.Schema | None, Iterable[pa.RecordBatch]]:
     if isinstance(data, pa.Table):
+        # A list, so that it can be published again.
         return data.schema, data.to_batches()
     if hasattr(data, "__arrow_c_stream__"):
         is_reader = isinstance(data, pa.RecordBatchReader)
