@@ -143,7 +143,7 @@ def test_a_damaged_block_is_never_handed_out(daemon, shuffle, other):
         file.write(b"damage")
     fetch = other.fetch([output], range(2))
     assert next(fetch).data == b"good"
-    with pytest.raises(shuffled_client.DataLossError, match="partition 1 of map 3") as lost:
+    with pytest.raises(shuffled_client.DataLossError, match=r"map 3 .* partition 1 ") as lost:
         next(fetch)
     assert (lost.value.scope, lost.value.map_id) == (Scope.OUTPUT, 3)
 

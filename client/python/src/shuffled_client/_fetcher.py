@@ -1,4 +1,4 @@
-"""One fetch: its batches, their checksums, and going on after a restart."""
+"""One fetch: its batches, their checksums, and going on after a restart or a mismatch."""
 
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -17,6 +17,10 @@ from shuffled_client.values import Block, Chunk, Output
 
 # The daemon enforces a fetch's timeout, and knows whom to blame, so it gets a little longer.
 _GRACE_SECONDS = 2
+
+
+class _FirstMismatchError(Exception):
+    """No daemon knows of it, so the batch is asked for again with the daemon checking too."""
 
 
 class Fetcher:
@@ -54,6 +58,9 @@ class Fetcher:
         self._retries = Retries(retry_for if timeout is None else min(retry_for, timeout))
         # Blocks are numbered in the order of delivery. All before this one have been handed out.
         self._next_block = 0
+        self._mismatch: errors.DataLossError | None = None
+        # The checksums that must come again after a mismatch, up to the chunk that had it.
+        self._repeats: list[int] = []
         self._retries.run(self._open)
 
     def chunks(self) -> Generator[Chunk, None, None]:
@@ -65,7 +72,10 @@ class Fetcher:
                 except PASSING as failure:
                     self._call.close()
                     self._retries.pause(failure)
-                    self._retries.run(self._open)
+                except _FirstMismatchError:
+                    self._call.close()
+                    self._request.start.client_verifies = False
+                self._retries.run(self._open)
         finally:
             if self._owns_call:
                 self._call.close()
@@ -92,6 +102,8 @@ class Fetcher:
         while True:
             response = self._call.receive(self._patience)
             for batch in response.batches:
+                if self._mismatch and not self._is_same_again(batch):
+                    raise self._mismatch
                 yield from self._chunks_of(batch)
                 self._request.start.resume_at.CopyFrom(batch.next)
                 self._retries.reset()
@@ -102,6 +114,8 @@ class Fetcher:
                 self._call.send(_api.FETCH.request(released_offsets=read))
             if response.complete:
                 break
+        if self._mismatch and self._repeats:
+            raise self._mismatch
         if self._request.start.resume_at.map_index != len(self._outputs):
             raise errors.InternalError("the daemon ended the fetch early", Scope.LOCAL_DAEMON)
         if self._window:
@@ -130,11 +144,21 @@ class Fetcher:
             # The copy is what is checked, so nothing can change between the check and the use.
             data = self._copy(view[start:position])
             if not _matches(data, lengths[first:piece], checksums[first:piece]):
-                raise self._damaged(*block)
+                damage = self._damaged(*block)
+                if self._mismatch:
+                    raise damage
+                self._mismatch, self._repeats = damage, checksums[:piece]
+                raise _FirstMismatchError
             if number > self._next_block:
                 yield from self._empty_blocks_before(number)
             self._next_block = number if block == goes_on else number + 1
             yield Chunk(self._outputs[block[0]].map_id, block[1], data, block != goes_on)
+
+    def _is_same_again(self, batch: Message) -> bool:
+        """A damaged output may be published anew, and must not be joined to what was handed out."""
+        count = min(len(self._repeats), len(batch.checksums))
+        expected, self._repeats = self._repeats[:count], self._repeats[count:]
+        return list(batch.checksums[:count]) == expected
 
     def _empty_blocks_before(self, number: int) -> Iterator[Chunk]:
         while self._next_block < number:

@@ -19,7 +19,11 @@ class Scope(enum.IntEnum):
 
 
 class ShuffledError(Exception):
-    """A fetch's failure has its `location`, and its `map_id` if one output is to blame."""
+    """A fetch's failure has its `location`, and its `map_id` if one output is to blame.
+
+    If a daemon failed the fetch, `id` is what to look for in its log and in the location's.
+    Otherwise it is empty.
+    """
 
     code: ClassVar[int] = 2
 
@@ -29,11 +33,13 @@ class ShuffledError(Exception):
         scope: Scope = Scope.REQUEST,
         location: Location | None = None,
         map_id: int | None = None,
+        id: str = "",
     ) -> None:
         super().__init__(message)
         self.scope = scope
         self.location = location
         self.map_id = map_id
+        self.id = id
 
 
 class CancelledError(ShuffledError):
@@ -120,6 +126,7 @@ def error_of(message: Message) -> ShuffledError:
         Scope(message.scope) if message.scope <= max(Scope) else Scope.UNSPECIFIED,
         location_of(message.location) if message.HasField("location") else None,
         message.map_id if message.HasField("map_id") else None,
+        message.id,
     )
     if isinstance(error, AlreadyExistsError):
         error.winner = output_of(message.winner)

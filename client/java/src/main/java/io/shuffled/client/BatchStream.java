@@ -14,17 +14,18 @@ import java.time.Duration;
 final class BatchStream implements AutoCloseable {
   private final Connector connector;
   private final ClientOptions options;
-  private final FetchRequest.Start start;
   private final int mapCount;
   private final Duration patience;
   private final Retries retries;
 
+  private FetchRequest.Start start;
   private Window window;
   private Call<FetchRequest, FetchResponse> call;
   private FetchResponse response;
   private int nextBatch;
   private final FetchRequest.Builder releases = FetchRequest.newBuilder();
   private Cursor position;
+  private Cursor lastBatchStart;
   private ByteBuffer data;
   private boolean isFinished;
   private long waitedNanos;
@@ -67,6 +68,16 @@ final class BatchStream implements AutoCloseable {
     } finally {
       waitedNanos += System.nanoTime() - started;
     }
+  }
+
+  /**
+   * Goes back to the start of the last batch, and has the daemon check each piece from there on.
+   */
+  void repeatVerified() throws IOException {
+    close();
+    start = start.toBuilder().setClientVerifies(false).build();
+    position = lastBatchStart;
+    open();
   }
 
   /** The bytes of the last batch. */
@@ -136,6 +147,7 @@ final class BatchStream implements AutoCloseable {
     } else {
       data = ByteBuffer.wrap(batch.getData().toByteArray());
     }
+    lastBatchStart = position;
     position = batch.getNext();
     return batch;
   }

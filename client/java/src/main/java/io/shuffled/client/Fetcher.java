@@ -29,6 +29,11 @@ public final class Fetcher implements AutoCloseable {
   private int mapIndex;
   private int partition;
 
+  // The batch with the first mismatch. Its first pieces were handed out, and are sent again.
+  private Batch mismatched;
+  private int handedOut;
+  private int skipped;
+
   Fetcher(Connector connector, ClientOptions options, FetchRequest.Start start) throws IOException {
     this.start = start;
     this.mapIds =
@@ -49,17 +54,13 @@ public final class Fetcher implements AutoCloseable {
       throw failure;
     }
     try {
-      while (piece == batch.getLengthsCount()) {
-        Batch following = batches.next();
-        if (following == null) {
-          return false;
+      do {
+        while (piece == batch.getLengthsCount()) {
+          if (!nextBatch()) {
+            return false;
+          }
         }
-        batch = following;
-        data = batches.data();
-        piece = 0;
-        pieceOffset = 0;
-      }
-      takeChunk();
+      } while (!takeChunk());
       return true;
     } catch (IOException failed) {
       close();
@@ -107,8 +108,31 @@ public final class Fetcher implements AutoCloseable {
     }
   }
 
-  // A block's pieces lie back to back, so those in one batch make one chunk.
-  private void takeChunk() throws ShuffledException {
+  private boolean nextBatch() throws IOException {
+    Batch following = batches.next();
+    if (following == null) {
+      if (skipped < handedOut) {
+        throw damaged();
+      }
+      return false;
+    }
+    batch = following;
+    data = batches.data();
+    piece = 0;
+    pieceOffset = 0;
+    for (; skipped < handedOut && piece < batch.getLengthsCount(); skipped++, piece++) {
+      // A damaged output may be published anew, and must not be joined to what was handed out.
+      if (batch.getChecksums(piece) != mismatched.getChecksums(skipped)) {
+        throw damaged();
+      }
+      pieceOffset += mismatched.getLengths(skipped);
+    }
+    return true;
+  }
+
+  // A block's pieces lie back to back, so those in one batch make one chunk. Returns false if the
+  // chunk has to come again.
+  private boolean takeChunk() throws IOException {
     int nextMap = batch.getMapIndexes(piece);
     int nextPartition = batch.getPartitions(piece);
     if (nextMap < mapIndex
@@ -118,6 +142,7 @@ public final class Fetcher implements AutoCloseable {
     }
     mapIndex = nextMap;
     partition = nextPartition;
+    int firstPiece = piece;
     int chunkOffset = pieceOffset;
     do {
       int length = batch.getLengths(piece);
@@ -127,7 +152,8 @@ public final class Fetcher implements AutoCloseable {
       checksum.reset();
       checksum.update(data.limit(pieceOffset + length).position(pieceOffset));
       if ((int) checksum.getValue() != batch.getChecksums(piece)) {
-        throw damaged();
+        askAgainFrom(firstPiece);
+        return false;
       }
       pieceOffset += length;
       piece++;
@@ -135,6 +161,18 @@ public final class Fetcher implements AutoCloseable {
         && batch.getMapIndexes(piece) == mapIndex
         && batch.getPartitions(piece) == partition);
     data.position(chunkOffset);
+    return true;
+  }
+
+  // No daemon knows of a mismatch that is found here. One that finds it logs it, under an id.
+  private void askAgainFrom(int firstPiece) throws IOException {
+    if (mismatched != null) {
+      throw damaged();
+    }
+    mismatched = batch;
+    handedOut = firstPiece;
+    piece = batch.getLengthsCount();
+    batches.repeatVerified();
   }
 
   private ShuffledException damaged() {

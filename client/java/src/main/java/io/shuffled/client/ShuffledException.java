@@ -41,4 +41,11 @@ public final class ShuffledException extends IOException {
   public ErrorScope scope() {
     return error.getScope();
   }
+
+  /**
+   * If a daemon failed a fetch, what to look for in its log and in the location's. Otherwise empty.
+   */
+  public String id() {
+    return error.getId();
+  }
 }

@@ -125,11 +125,7 @@ class ShuffledClientTest {
   @Test
   void aFlippedBitIsBlamedOnItsMap() throws IOException {
     Output output = publish(client, 42, noise(1000));
-    try (Stream<Path> segments = Files.list(daemon.segments());
-        RandomAccessFile file = new RandomAccessFile(segments.findAny().get().toFile(), "rw")) {
-      file.seek(65_536);
-      file.write(noise(1000)[0] ^ 1);
-    }
+    flipStoredBit(0);
     ShuffledException failure =
         assertThrows(
             ShuffledException.class,
@@ -137,6 +133,57 @@ class ShuffledClientTest {
     assertEquals(ErrorCode.ERROR_CODE_DATA_LOSS, failure.code());
     assertEquals(ErrorScope.ERROR_SCOPE_OUTPUT, failure.scope());
     assertEquals(42, failure.error().getMapId());
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void damageIsLoggedByBothDaemonsUnderOneId(boolean usesWindow) throws Exception {
+    Output output = publish(client, 42, noise(1000));
+    flipStoredBit(0);
+    try (TestDaemon other = new TestDaemon(work.resolve("b"));
+        ShuffledClient peer =
+            ShuffledClient.connect(
+                usesWindow ? other.options() : other.options().withoutWindow())) {
+      ShuffledException failure =
+          assertThrows(
+              ShuffledException.class,
+              () -> readBlocks(peer.fetch(new Fetch(APP, 0, 0, 1).add(output))));
+      assertEquals(ErrorCode.ERROR_CODE_DATA_LOSS, failure.code());
+      assertFalse(failure.id().isEmpty());
+      for (TestDaemon each : List.of(other, daemon)) {
+        // The source is told in the background.
+        for (int tries = 0; tries < 200 && !each.log().contains(failure.id()); tries++) {
+          Thread.sleep(50);
+        }
+        assertTrue(each.log().contains(failure.id()), each.log());
+      }
+    }
+  }
+
+  @Test
+  void aMismatchThatPassesCostsNoBytesAndRepeatsNone() throws IOException {
+    byte[][] rest = {noise(2000), noise(3_000_000)};
+    Output output = publishInOrder(noise(1000), rest[0], rest[1]);
+    flipStoredBit(1000);
+    try (Fetcher fetcher = client.fetch(new Fetch(APP, 0, 0, 3).add(output))) {
+      assertTrue(fetcher.next());
+      // The damaged copy is in the window by now, in the batch of the first block.
+      flipStoredBit(1000);
+      assertArrayEquals(rest, readBlocks(fetcher).toArray());
+    }
+  }
+
+  @Test
+  void aMismatchDoesNotJoinTwoAttempts() throws IOException {
+    Output output = publishInOrder(noise(1000), noise(2000));
+    flipStoredBit(1000);
+    try (Fetcher fetcher = client.fetch(new Fetch(APP, 0, 0, 2).add(output))) {
+      assertTrue(fetcher.next());
+      client.removeApp(APP, List.of());
+      publishInOrder(noise(1001), noise(2001));
+      ShuffledException failure = assertThrows(ShuffledException.class, fetcher::next);
+      assertEquals(ErrorCode.ERROR_CODE_DATA_LOSS, failure.code());
+    }
   }
 
   @Test
@@ -175,6 +222,27 @@ class ShuffledClientTest {
         ShuffledClient.create(daemon.options().withCancellationCheck(cancel))) {
       assertThrows(CancellationException.class, cancelled::status);
     }
+  }
+
+  // The offset counts from the first byte that was published.
+  private void flipStoredBit(int offset) throws IOException {
+    try (Stream<Path> segments = Files.list(daemon.segments());
+        RandomAccessFile file = new RandomAccessFile(segments.findAny().get().toFile(), "rw")) {
+      file.seek(65_536 + offset);
+      int stored = file.read();
+      file.seek(65_536 + offset);
+      file.write(stored ^ 1);
+    }
+  }
+
+  private Output publishInOrder(byte[]... blocks) throws IOException {
+    Publisher.Content content =
+        publisher -> {
+          for (int partition = 0; partition < blocks.length; partition++) {
+            publisher.write(partition, blocks[partition]);
+          }
+        };
+    return client.publish(APP, 0, 0, blocks.length, content);
   }
 
   private static Output publish(ShuffledClient client, long mapId, byte[]... blocks)

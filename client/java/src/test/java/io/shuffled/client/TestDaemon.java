@@ -28,6 +28,10 @@ final class TestDaemon implements AutoCloseable {
     return directory.resolve("data/segments");
   }
 
+  String log() throws IOException {
+    return Files.readString(directory.resolve("log"));
+  }
+
   void start() throws IOException {
     List<String> command = new ArrayList<>(flags);
     command.add(0, Path.of(System.getProperty("shuffled.bin"), "shuffled").toString());
@@ -43,7 +47,7 @@ final class TestDaemon implements AutoCloseable {
       address = client.status().getLocation().getAddress();
     } catch (IOException failure) {
       close();
-      throw new IOException(Files.readString(directory.resolve("log")), failure);
+      throw new IOException(log(), failure);
     }
   }
 
