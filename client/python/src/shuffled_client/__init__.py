@@ -1,5 +1,6 @@
 """The Python client of shuffled. Start with `connect`, or with `local_cluster` for a trial."""
 
+from shuffled_client._view import view
 from shuffled_client.client import Client, connect
 from shuffled_client.cluster import LocalCluster, LocalNode, local_cluster
 from shuffled_client.errors import (
@@ -20,6 +21,7 @@ from shuffled_client.errors import (
     UnavailableError,
 )
 from shuffled_client.lease import Device, Lease
+from shuffled_client.listings import AppInfo, LeaseInfo, PeerInfo, ShuffleInfo
 from shuffled_client.shuffle import App, Shuffle
 from shuffled_client.values import Block, Chunk, Location, NodeStatus, Output
 from shuffled_client.writer import Writer
@@ -28,6 +30,7 @@ __all__ = [
     "AbortedError",
     "AlreadyExistsError",
     "App",
+    "AppInfo",
     "Block",
     "CancelledError",
     "Chunk",
@@ -39,6 +42,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "Lease",
+    "LeaseInfo",
     "LocalCluster",
     "LocalNode",
     "Location",
@@ -46,13 +50,16 @@ __all__ = [
     "NotFoundError",
     "OutOfRangeError",
     "Output",
+    "PeerInfo",
     "PermissionDeniedError",
     "ResourceExhaustedError",
     "Scope",
     "Shuffle",
+    "ShuffleInfo",
     "ShuffledError",
     "UnavailableError",
     "Writer",
     "connect",
     "local_cluster",
+    "view",
 ]

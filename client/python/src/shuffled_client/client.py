@@ -4,10 +4,11 @@ import math
 import os
 from collections.abc import Mapping
 
-from shuffled_client import _api, errors
+from shuffled_client import _api, errors, listings
 from shuffled_client._connector import AppKey, Connector, Options
 from shuffled_client._retries import Retries
 from shuffled_client.lease import Amount, Lease
+from shuffled_client.listings import AppInfo, LeaseInfo, PeerInfo
 from shuffled_client.shuffle import App
 from shuffled_client.values import NodeStatus, location_of
 
@@ -68,7 +69,39 @@ class Client:
             tuple(status.devices),
             tuple(directory.path for directory in status.data_directories),
             status.scratch_directory,
+            status.status_url,
+            status.draining,
+            tuple(f"{one.path}: {one.problem}" for one in status.data_directories if one.problem),
         )
+
+    def apps(self, *, secret: bytes | str = b"") -> list[AppInfo]:
+        """This uid's apps on this node, and those with `secret`. Administrators see everyone's."""
+        key = secret.encode() if isinstance(secret, str) else secret
+        return list(map(listings.app_of, self._connector.ask(_api.LIST_APPS, secret=key).apps))
+
+    def leases(self) -> list[LeaseInfo]:
+        """Everyone's leases on this node, and then the waiters in the order of their queue."""
+        listed = self._connector.ask(_api.LIST_LEASES)
+        held = [listings.lease_of(lease, is_waiting=False) for lease in listed.leases]
+        return held + [listings.lease_of(waiter, is_waiting=True) for waiter in listed.waiters]
+
+    def peers(self) -> list[PeerInfo]:
+        """The daemons that this one has dialled or been dialled by lately."""
+        return list(map(listings.peer_of, self._connector.ask(_api.LIST_PEERS).peers))
+
+    def remove_app(self, app_id: str) -> None:
+        """Removes the app with this `AppInfo.id` from this node, or raises NotFoundError.
+
+        It is for the uid that owns the app, and administrators. Others use `App.remove`.
+        """
+        self._connector.ask(_api.REMOVE, app_id=app_id)
+
+    def release_lease(self, lease_id: str) -> bool:
+        """Ends one of this uid's leases or, for an administrator, any. False if it had ended.
+
+        Its holder is not told, and may go on using the devices.
+        """
+        return bool(self._connector.ask(_api.RELEASE, lease_id=lease_id).released)
 
 
 def connect(

@@ -58,7 +58,7 @@ class Lease:
                     ask(connector.connection(), _api.RELEASE, release, _GIVE_UP_SECONDS)
             raise
         self.id: str = grant.lease_id
-        self.devices = tuple(map(_device_of, grant.devices))
+        self.devices = tuple(map(device_of, grant.devices))
         # What a process should add to its environment to use the devices.
         self.environment: dict[str, str] = dict(grant.environment)
 
@@ -104,7 +104,7 @@ def _text_of(amount: Amount) -> str:
     return str(near) if float(near) == amount else f"{amount:.6f}"
 
 
-def _device_of(message: Message) -> Device:
+def device_of(message: Message) -> Device:
     index = message.index if message.HasField("index") else None
     ordinal = message.ordinal if message.HasField("ordinal") else None
     return Device(message.resource, message.id, message.amount, index, ordinal)

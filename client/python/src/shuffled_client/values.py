@@ -53,6 +53,10 @@ class NodeStatus:
     devices: tuple[str, ...]
     data_directories: tuple[str, ...]
     scratch_directory: str
+    status_url: str = ""
+    draining: bool = False
+    # "PATH: why", for each data directory that is set aside.
+    directory_problems: tuple[str, ...] = ()
 
 
 def location_of(message: Message) -> Location:

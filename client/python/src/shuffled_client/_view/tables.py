@@ -1,0 +1,127 @@
+"""What the view says, whether it is printed or drawn. Nothing here is escaped yet."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from shuffled_client._view.node import Snapshot
+from shuffled_client.listings import AppInfo, LeaseInfo, PeerInfo
+
+# The headings of the columns that are set to the right.
+NUMBERS = {"Shuffle", "Outputs", "Size", "Age", "Sent", "Received"}
+
+
+class Badge(NamedTuple):
+    text: str
+    tone: Literal["good", "warning", "bad", "quiet"]
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str | Badge]]
+    when_empty: str
+
+
+def headline(snapshot: Snapshot) -> tuple[Badge, str]:
+    status = snapshot.status
+    if status is None:
+        return Badge("down", "bad"), snapshot.failure
+    where = status.location.address or "this node only"
+    facts = ", ".join([f"shuffled {status.version}", where, f"pid {status.pid}"])
+    detail = "; ".join([facts, *status.directory_problems])
+    if status.draining:
+        return Badge("draining", "warning"), detail
+    if status.directory_problems:
+        return Badge("degraded", "warning"), detail
+    return Badge("ready", "good"), detail
+
+
+def owner(app: AppInfo) -> str:
+    return "a secret" if app.owner_uid is None else f"uid {app.owner_uid}"
+
+
+def app_state(app: AppInfo) -> Badge:
+    if app.attached:
+        return Badge("attached", "good")
+    return Badge(f"idle for {_duration(app.idle_seconds)}", "quiet")
+
+
+def contents(app: AppInfo) -> str:
+    count = len(app.shuffles)
+    size = _size(sum(shuffle.size for shuffle in app.shuffles))
+    return f"{size} in {count} shuffle{'' if count == 1 else 's'}"
+
+
+def shuffles(app: AppInfo) -> Table:
+    ordered = sorted(app.shuffles, key=lambda shuffle: shuffle.id)
+    rows = [(str(one.id), f"{one.outputs:,}", _size(one.size)) for one in ordered]
+    return Table(("Shuffle", "Outputs", "Size"), rows, "It has no shuffles on this node.")
+
+
+def apps(listed: Sequence[AppInfo]) -> Table:
+    rows = [
+        (app.name, owner(app), app_state(app), *shuffle)
+        for app in listed
+        for shuffle in shuffles(app).rows or [("", "", "")]
+    ]
+    return Table(("App", "Owner", "State", "Shuffle", "Outputs", "Size"), rows, "No apps.")
+
+
+def claim(lease: LeaseInfo) -> str:
+    if lease.is_waiting:
+        return ", ".join(f"{resource}={amount}" for resource, amount in lease.wants)
+    return ", ".join(
+        one.resource + ("" if one.id == one.resource else f"[{one.id}]") + f"={one.amount}"
+        for one in lease.devices
+    )
+
+
+def leases(listed: Sequence[LeaseInfo]) -> Table:
+    rows = [
+        (
+            lease.id,
+            Badge("waiting", "warning") if lease.is_waiting else Badge("held", "good"),
+            lease.label,
+            claim(lease),
+            f"uid {lease.uid}" + ("" if lease.pid is None else f", pid {lease.pid}"),
+            _duration(lease.age_seconds),
+        )
+        for lease in listed
+    ]
+    return Table(("Lease", "State", "Label", "Resources", "Holder", "Age"), rows, "No leases.")
+
+
+def peers(listed: Sequence[PeerInfo]) -> Table:
+    rows = [
+        (
+            peer.location.address,
+            _peer_state(peer),
+            " on ".join(filter(None, [peer.transport, peer.device])),
+            _size(peer.sent_bytes),
+            _size(peer.received_bytes),
+            peer.last_error,
+        )
+        for peer in listed
+    ]
+    headings = ("Peer", "State", "Transport", "Sent", "Received", "Last error")
+    return Table(headings, rows, "No peers.")
+
+
+def _peer_state(peer: PeerInfo) -> Badge:
+    if peer.connections:
+        return Badge("connected", "good")
+    return Badge("lost", "bad") if peer.last_error else Badge("idle", "quiet")
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def _duration(seconds: int) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length} {unit}"
+    return f"{seconds} s"
