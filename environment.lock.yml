@@ -45,6 +45,7 @@ dependencies:
   - harfbuzz=14.6.0=ha770c72_2
   - icu=78.3=py310h44b86e0_2
   - ijar=7.7.1=hecca717_0
+  - isa-l=2.32.1=hb03c661_0
   - kernel-headers_linux-64=4.18.0=he073ed8_9
   - keyutils=1.6.3=h7cc23a3_1
   - krb5=1.22.2=hbc21106_2
@@ -58,10 +59,11 @@ dependencies:
   - libclang-cpp23.1=23.1.3=default_h0acdd01_1
   - libclang13=23.1.3=default_hf5bde5f_1
   - libcompiler-rt=21.1.8=hb700be7_1
-  - libcrc32c=1.1.2=h9c3ff4c_0
   - libcups=2.3.3=h7a8fb5f_6
+  - libcurl=8.23.0=ha042cf0_0
   - libdeflate=1.25=hd45a770_1
   - libedit=3.1.20260512=pl5321h373387f_0
+  - libev=4.33=h280c20c_3
   - libexpat=2.8.5=hd2095e1_0
   - libffi=3.7.0=h81df57d_1
   - libfreetype=2.14.3=ha770c72_2
@@ -81,14 +83,17 @@ dependencies:
   - libllvm22=22.1.8=h474f4eb_3
   - libllvm23=23.1.3=h474f4eb_0
   - liblzma=5.8.3=hb03c661_1
+  - libnghttp2=1.68.1=h74cf4be_1
   - libnl=3.11.0=hb03c661_1
   - libnsl=2.0.1=hb9d3cd8_1
   - libpng=1.6.59=h922cc85_0
   - libprotobuf=6.33.5=h538a264_2
+  - libpsl=0.23.1=hd9e3e90_1
   - libpython=3.12.15=ha57cdbe_2_cpython
   - libre2-11=2025.11.05=h0dc7533_1
   - libsanitizer=14.4.0=hf39dbba_7
   - libsqlite=3.54.1=h13e7031_0
+  - libssh2=1.11.1=h6154650_1
   - libstdcxx=16.2.0=h934c35e_7
   - libstdcxx-devel_linux-64=14.4.0=ha5b54cb_107
   - libstdcxx-ng=16.2.0=hdf11a46_7
@@ -113,6 +118,7 @@ dependencies:
   - pcre2=10.47=h8b3dc9c_1
   - pip=26.2.1=pyh8b19718_0
   - pixman=0.46.4=h54a6638_3
+  - prometheus-cpp=1.3.0=h26ae035_1
   - pthread-stubs=0.4=h7cc23a3_1004
   - python=3.12.15=h5f976f7_2_cpython
   - rdma-core=65.0=h7b4f2e6_0
@@ -139,4 +145,5 @@ dependencies:
   - xorg-libxrender=0.9.12=hb03c661_1
   - xorg-libxt=1.3.1=h7cc23a3_1
   - xorg-libxtst=1.2.6=h7cc23a3_0
+  - zlib=1.3.2=h25fd6f3_3
   - zstd=1.5.7=hb78ec9c_7

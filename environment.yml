@@ -23,7 +23,8 @@ dependencies:
   - catch2=3.16
   - cli11=2.7
   - spdlog=1.17
-  - libcrc32c=1.1.2
+  - isa-l=2.32
+  - prometheus-cpp=1.3.0
   - openssl=3.6
   - libhwloc=2.15
   # Only NVML's header is used. The library is the driver's, and is loaded at run time.

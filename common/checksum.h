@@ -1,7 +1,8 @@
 #pragma once
 
-#include <crc32c/crc32c.h>
+#include <isa-l/crc.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "common/error.h"
@@ -11,7 +12,15 @@ namespace shuffled {
 
 // CRC32C. Pass the checksum of the bytes before these as `so_far` to continue it.
 inline std::uint32_t checksum_of(Bytes bytes, std::uint32_t so_far = 0) {
-  return crc32c::Extend(so_far, reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
+  std::uint32_t state = ~so_far;
+  while (!bytes.empty()) {
+    // ISA-L counts in an int, and only reads the bytes.
+    const std::size_t size = std::min(bytes.size(), kGiB);
+    auto* start = reinterpret_cast<unsigned char*>(const_cast<std::byte*>(bytes.data()));
+    state = ::crc32_iscsi(start, static_cast<int>(size), state);
+    bytes = bytes.subspan(size);
+  }
+  return ~state;
 }
 
 // What a reader reports for a piece that fails its checksum.

@@ -85,7 +85,9 @@ cc_library(name = "hwloc", linkopts = ["-lhwloc"])
 # The library itself comes with NVIDIA's driver, and is loaded at run time.
 cc_library(name = "nvml_header", hdrs = ["nvml/nvml.h"], includes = ["nvml"], linkopts = ["-ldl"])
 
-cc_library(name = "crc32c", linkopts = ["-lcrc32c"])
+cc_library(name = "isal", linkopts = ["-lisal"])
+
+cc_library(name = "prometheus", linkopts = ["-lprometheus-cpp-core"])
 
 cc_library(name = "crypto", linkopts = ["-lcrypto"])
 
