@@ -42,6 +42,8 @@ struct Error {
   std::optional<Location> location;
   std::optional<MapId> map_id;
   std::optional<Output> winner;
+  // Under which the daemons have logged a failed fetch.
+  std::string id;
 };
 
 template <typename T>

@@ -6,11 +6,11 @@
 #include <csignal>
 #include <cstring>
 
-#include "common/text.h"
 #include "common/unix_socket.h"
 #include "daemon/api/api_server.h"
 #include "daemon/inventory/inventory.h"
 #include "daemon/lease/keeper.h"
+#include "daemon/monitor/routes.h"
 #include "daemon/peer/peer_server.h"
 #include "daemon/service_manager.h"
 #include "daemon/transport/tls_transport.h"
@@ -24,8 +24,9 @@ constexpr unsigned kStopSeconds = 10;
 
 class Daemon {
  public:
-  Daemon(const Config& config, Secrets& secrets)
+  Daemon(const Config& config, const doctor::Setup& setup, Secrets& secrets)
       : config_(config),
+        setup_(setup),
         secrets_(secrets),
         budget_(config.memory),
         loops_(config.workers),
@@ -34,12 +35,14 @@ class Daemon {
   Daemon& operator=(const Daemon&) = delete;
 
   ~Daemon() {
+    http_.reset();
     if (transport_) transport_->stop_listening();
     // Before the API, whose handlers may be waiting for a peer.
     if (peer_client_) peer_client_->stop();
     api_.reset();
     if (peer_server_) peer_server_->stop();
     wait_for_zero(chores_);
+    wait_for_zero(counters_.open_complaints);
     disk_.readers.wait_until_idle();
     disk_.writers.wait_until_idle();
     // Pulls outlive their calls, and hold registered memory.
@@ -53,10 +56,13 @@ class Daemon {
     }
   }
 
-  Status start(const std::optional<Binding>& binding) {
+  Status start() {
+    const std::optional<Binding>& binding = setup_.binding;
     auto lock = claim_socket_path(config_.socket);
     SHUFFLED_TRY(lock);
     socket_lock_ = std::move(*lock);
+    const auto status_url = listen_for_http();
+    SHUFFLED_TRY(status_url);
     SHUFFLED_TRY(open_leases());
     SHUFFLED_TRY(open_store());
     Location self{"", store_->directories().node_id(), store_->directories().generation()};
@@ -68,10 +74,16 @@ class Daemon {
     node_.emplace(self.address, binding ? binding->interface : "", config_.scratch_dir,
                   config_.window_size, config_.batch_size, config_.fetch_timeout, loops_, disk_,
                   budget_, counters_, *store_, *peer_client_, peer_table_, *leases_,
-                  transport_.get(), std::make_shared<Admission>(limits));
+                  transport_.get(), std::make_shared<Admission>(limits),
+                  draining_.emplace(config_.socket.string() + ".draining"), setup_, *status_url);
     auto api = ApiServer::start(*node_, config_.socket, config_.socket_mode, config_.admin_group);
     SHUFFLED_TRY(api);
     api_ = std::move(*api);
+    if (http_) {
+      http_->serve(monitor::routes_for(*node_, event_loops()));
+      log::info("the status page is at {}", *status_url);
+    }
+    if (draining_->is_on()) log::warning("the node is draining, until `shuffle-ctl drain --undo`");
     log::info("shuffled {} is ready: node {}, socket {}, {}", kVersion, self.node_id,
               config_.socket.string(), binding ? "peers at " + self.address : "this node only");
     return {};
@@ -103,6 +115,20 @@ class Daemon {
   }
 
   PeerTimeouts peer_timeouts() const { return {config_.peer_timeout, config_.peer_idle_timeout}; }
+
+  // Returns the status page's URL, which is empty if there is none.
+  Result<std::string> listen_for_http() {
+    if (!config_.http) return "";
+    const auto binding = resolve_listen(*config_.http);
+    if (!binding) return fail_in("'http'", binding.error());
+    auto server = monitor::HttpServer::listen(binding->address);
+    if (!server) {
+      return fail_in(std::format("'http': cannot listen on {}", binding->address.to_string()),
+                     server.error());
+    }
+    http_ = std::move(*server);
+    return std::format("http://{}/", HostPort{binding->reachable_ip, http_->port()}.to_string());
+  }
 
   Status open_leases() {
     auto topology = inventory::load_topology(config_.topology_file);
@@ -163,6 +189,7 @@ class Daemon {
 
   // Tasks that are finishing may use these until the loops have stopped.
   const Config& config_;
+  const doctor::Setup& setup_;
   Secrets& secrets_;
   Counter chores_ = 0;
   Descriptor socket_lock_;
@@ -179,32 +206,27 @@ class Daemon {
   std::unique_ptr<BufferPool> buffers_;
   std::unique_ptr<PeerServer> peer_server_;
   std::optional<PeerClient> peer_client_;
+  std::optional<Draining> draining_;
   std::optional<Node> node_;
   std::unique_ptr<ApiServer> api_;
+  std::unique_ptr<monitor::HttpServer> http_;
 };
 
-rlim_t raise_limit(int resource) {
+void raise_limit(int resource) {
   rlimit limit{};
   ::getrlimit(resource, &limit);
   limit.rlim_cur = limit.rlim_max;
   ::setrlimit(resource, &limit);
-  return limit.rlim_cur;
 }
 
-void prepare_process(const Config& config, const std::optional<Binding>& binding) {
+void prepare_process(const doctor::Setup& setup) {
   raise_limit(RLIMIT_NOFILE);
-  const rlim_t lockable = raise_limit(RLIMIT_MEMLOCK);
-  const bool uses_ucx = binding && config.transport != TransportKind::kTls;
-  if (uses_ucx && binding->has_rdma && lockable < config.memory && ::geteuid() != 0) {
-    log::warning(
-        "RDMA pins memory, and the memlock limit of {} is below the memory budget; make it "
-        "unlimited",
-        format_size(lockable));
-  }
+  raise_limit(RLIMIT_MEMLOCK);
+  doctor::warn_of_unusable_rdma(setup);
   // A full file or a closed log pipe must be an error, not the end of the daemon.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
-  if (uses_ucx) apply_ucx_settings(config.ucx);
+  if (!setup.ucx.empty()) apply_ucx_settings(setup.ucx);
 }
 
 }  // namespace
@@ -218,7 +240,10 @@ HostPort advertised_address(const Config& config, const Binding& binding, std::u
 Status run_daemon(const Config& config, const std::optional<Binding>& binding, Secrets& secrets,
                   const std::function<void()>& reload) {
   const pid_t parent = ::getppid();
-  prepare_process(config, binding);
+  const bool uses_ucx = binding && config.transport != TransportKind::kTls;
+  const doctor::Setup setup{config.socket, config.memory, binding, config.advertise,
+                            uses_ucx ? config.ucx : UcxSettings()};
+  prepare_process(setup);
   // Blocked before any thread exists, so that only this one receives them.
   sigset_t signals{};
   ::sigemptyset(&signals);
@@ -226,8 +251,8 @@ Status run_daemon(const Config& config, const std::optional<Binding>& binding, S
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
   ServiceManager manager;
-  Daemon daemon(config, secrets);
-  SHUFFLED_TRY(daemon.start(binding));
+  Daemon daemon(config, setup, secrets);
+  SHUFFLED_TRY(daemon.start());
   manager.notify("READY=1");
   for (const timespec interval{.tv_sec = 1};;) {
     const int number = ::sigtimedwait(&signals, nullptr, &interval);

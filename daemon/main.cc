@@ -55,6 +55,7 @@ void add_flags(CLI::App& app, Arguments& arguments) {
          "--data-dir", note_directories, "Where map outputs are stored; repeat it for each disk")
       ->type_name("DIR")
       ->allow_extra_args(false);
+  setting("--http", "http", "HOST:PORT", "Serve the status page, metrics and health checks");
   setting("--memory", "memory", "SIZE", "The memory budget, such as 4g");
   setting("--workers", "workers", "N", "Event loops, each with a UCX worker");
   setting("--log-level", "log_level", "LEVEL", "debug, info, warning or error");
@@ -106,8 +107,7 @@ int run(const Arguments& arguments) {
 
   std::optional<Binding> binding;
   if (const std::optional<HostPort> listen = config->listen) {
-    const auto resolved = local_addresses().and_then(
-        [&](const auto& addresses) { return resolve_listen(*listen, addresses); });
+    const auto resolved = resolve_listen(*listen);
     if (!resolved) return report(fail_in("'listen'", resolved.error()).error(), kWrongUsage);
     binding = *resolved;
     config->listen = resolved->address;
@@ -116,6 +116,10 @@ int run(const Arguments& arguments) {
     const auto ucx = ucx_settings_for(*config, *resolved);
     if (!ucx) return report(fail_in("'transport'", ucx.error()).error(), kWrongUsage);
     config->ucx = *ucx;
+  }
+  if (const std::optional<HostPort> http = config->http) {
+    const auto resolved = resolve_listen(*http);
+    if (!resolved) return report(fail_in("'http'", resolved.error()).error(), kWrongUsage);
   }
   auto secrets = Secrets::load(*config);
   if (!secrets) return report(secrets.error(), kWrongUsage);

@@ -44,6 +44,7 @@ v1::Error to_proto(const Error& error) {
   if (error.location) *message.mutable_location() = to_proto(*error.location);
   if (error.map_id) message.set_map_id(error.map_id->value());
   if (error.winner) *message.mutable_winner() = to_proto(*error.winner);
+  message.set_id(error.id);
   return message;
 }
 
@@ -68,6 +69,7 @@ Error from_proto(const v1::Error& error) {
   if (error.has_location()) result.location = from_proto(error.location());
   if (error.has_map_id()) result.map_id = MapId{error.map_id()};
   if (error.has_winner()) result.winner = from_proto(error.winner());
+  result.id = error.id();
   return result;
 }
 

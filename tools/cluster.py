@@ -32,18 +32,27 @@ def run(command: Sequence[object]) -> bytes:
 class Daemon:
     """One shuffled process, with its socket, data and log under `directory`."""
 
-    def __init__(self, directory: Path, *flags: object, listen: str | None = "127.0.0.1:0") -> None:
+    def __init__(
+        self,
+        directory: Path,
+        *flags: object,
+        listen: str | None = "127.0.0.1:0",
+        wrapper: Sequence[str] = (),
+    ) -> None:
+        """`wrapper` is a command that becomes the daemon, such as `prlimit`."""
         directory.mkdir(parents=True, exist_ok=True)
         self.socket = directory / "socket"
         self.data = directory / "data"
         self.log = directory / "log"
         self.address = listen or ""
         self.flags = [str(flag) for flag in flags]
+        self.wrapper = wrapper
         self.start()
 
     def start(self) -> None:
         """Starts it on the port that it had before, and waits until it is ready."""
         command = [
+            *self.wrapper,
             str(BIN / "shuffled"),
             "--socket",
             str(self.socket),

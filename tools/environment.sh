@@ -96,8 +96,9 @@ use_environment() {
 }
 
 use_python_packages() {
-  once "$PREFIX/.python-$(digest tools/requirements.txt)" \
-    pip install --quiet --no-cache-dir --root-user-action=ignore -r tools/requirements.txt >&2
+  local list=${1:-tools/requirements.txt}
+  once "$PREFIX/.python-$(digest "$list")" \
+    pip install --quiet --no-cache-dir --root-user-action=ignore -r "$list" >&2
 }
 
 write_lock() {

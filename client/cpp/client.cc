@@ -129,4 +129,16 @@ Result<v1::ListAppsResponse> Client::apps(const std::string& secret) const {
   return unary<v1::ListAppsResponse>(*connector_, "ShuffleService/ListApps", request);
 }
 
+Result<v1::SetDrainingResponse> Client::set_draining(std::optional<bool> draining) const {
+  v1::SetDrainingRequest request;
+  if (draining) request.set_draining(*draining);
+  return unary<v1::SetDrainingResponse>(*connector_, "NodeService/SetDraining", request);
+}
+
+Result<v1::DiagnoseResponse> Client::diagnose(const std::string& peer) const {
+  v1::DiagnoseRequest request;
+  request.set_peer(peer);
+  return unary<v1::DiagnoseResponse>(*connector_, "NodeService/Diagnose", request);
+}
+
 }  // namespace shuffled::client

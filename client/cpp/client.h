@@ -20,10 +20,12 @@
 #include "common/unix_socket.h"
 
 namespace shuffled::v1 {
+class DiagnoseResponse;
 class GetStatusResponse;
 class ListAppsResponse;
 class ListLeasesResponse;
 class ListPeersResponse;
+class SetDrainingResponse;
 }  // namespace shuffled::v1
 
 namespace shuffled::client {
@@ -151,6 +153,9 @@ class Client {
   Result<v1::GetStatusResponse> status() const;
   Result<v1::ListPeersResponse> peers() const;
   Result<v1::ListAppsResponse> apps(const std::string& secret = {}) const;
+  // With no value, it only reports.
+  Result<v1::SetDrainingResponse> set_draining(std::optional<bool> draining) const;
+  Result<v1::DiagnoseResponse> diagnose(const std::string& peer = {}) const;
 
  private:
   explicit Client(std::shared_ptr<Connector> connector) : connector_(std::move(connector)) {}

@@ -46,7 +46,7 @@ class StreamFetcher : public Fetcher {
     while (state_) {
       auto chunk = reader_.next();
       if (chunk && (*chunk != nullptr || is_finished_)) return chunk;
-      state_ = chunk ? load_batch() : Failure(chunk.error());
+      state_ = chunk ? load_batch() : confirmed(chunk.error());
       while (!state_ && retries_.pause_after(state_.error())) state_ = open();
     }
     call_.reset();
@@ -54,6 +54,24 @@ class StreamFetcher : public Fetcher {
   }
 
  private:
+  // No daemon has seen the damage that this reader found. If they check the block too, they log it,
+  // and the error gets an id. The fetch fails either way.
+  Failure confirmed(Error found) {
+    if (found.code != Code::kDataLoss) return Failure(std::move(found));
+    daemon_verifies_ = true;
+    const Cursor& at = reader_.position();
+    Status checked = open();
+    for (bool is_in_block = true; checked && is_in_block;) {
+      checked = load_batch();
+      is_in_block = checked && next_batch_ > 0 &&
+                    from_proto(response_.batches(next_batch_ - 1).next()) <
+                        Cursor{at.map_index, at.partition + 1};
+    }
+    const bool is_same =
+        !checked && checked.error().code == found.code && checked.error().map_id == found.map_id;
+    return Failure(is_same ? checked.error() : std::move(found));
+  }
+
   v1::FetchRequest start_request() const {
     v1::FetchRequest message;
     v1::FetchRequest::Start& start = *message.mutable_start();
@@ -71,7 +89,7 @@ class StreamFetcher : public Fetcher {
     *start.mutable_resume_at() = shuffled::to_proto(reader_.position());
     start.set_timeout_ms(std::clamp<std::int64_t>(request_.timeout.count(), 0,
                                                   std::numeric_limits<std::uint32_t>::max()));
-    start.set_client_verifies(true);
+    start.set_client_verifies(!daemon_verifies_);
     return message;
   }
 
@@ -116,6 +134,7 @@ class StreamFetcher : public Fetcher {
   Retries retries_;
   Status state_;
   bool is_finished_ = false;
+  bool daemon_verifies_ = false;
 
   Session session_;
   std::unique_ptr<Call> call_;

@@ -20,10 +20,24 @@ struct Settings {
   std::string secret;
 };
 
-Status run_wait(const Settings& settings, std::chrono::milliseconds timeout);
+Status run_wait(const Settings& settings, std::chrono::milliseconds timeout, bool for_new_work);
 Status run_status(const Settings& settings);
 Status run_apps(const Settings& settings);
 Status run_peers(const Settings& settings);
+Status run_doctor(const Settings& settings, const std::string& peer);
+
+struct Top {
+  std::chrono::milliseconds interval = std::chrono::seconds(1);
+  // 0 for no end on a terminal, and one sample elsewhere.
+  std::uint32_t count = 0;
+};
+Status run_top(const Settings& settings, const Top& top);
+
+struct Drain {
+  std::chrono::milliseconds timeout = std::chrono::hours(1);
+  bool undo = false;
+};
+Status run_drain(const Settings& settings, const Drain& drain);
 
 struct Put {
   std::string app;

@@ -1,20 +1,14 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "common/error.h"
-
-namespace google::protobuf {
-class Message;
-}  // namespace google::protobuf
+#include "proto/json.h"
 
 namespace shuffled::ctl {
 
-using Json = nlohmann::ordered_json;
+using Json = OrderedJson;
 
-// The fields under their .proto names, with numbers as numbers, and null for what is unset.
-// Protobuf's own JSON would quote every 64-bit number.
 std::string json_text(const google::protobuf::Message& message);
 std::string json_text(const Error& error);
 std::string json_text(const Json& json);

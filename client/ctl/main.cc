@@ -26,6 +26,14 @@ Result<std::uint64_t> parse_block_size(std::string_view text) {
   return size;
 }
 
+Result<std::chrono::milliseconds> parse_interval(std::string_view text) {
+  auto time = parse_duration(text);
+  if (time && (*time < std::chrono::milliseconds(100) || *time > std::chrono::days(1))) {
+    return fail(Code::kInvalidArgument, "it must be from 100ms to a day");
+  }
+  return time;
+}
+
 Result<std::string> read_secret(const std::string& path) {
   auto secret = read_file(path);
   SHUFFLED_TRY(secret);
@@ -57,15 +65,16 @@ class CommandLine {
                "How long to wait for a daemon that restarts (2, or 60 for a lease)")
         ->each([this](const std::string& /*given*/) { settings_.retry_was_given = true; });
 
-    add_parsed(add_command("wait", "Wait until the daemon is ready",
-                           [this] { return run_wait(settings_, wait_timeout_); }),
-               "--timeout", wait_timeout_, parse_duration, "SECONDS", "How long to wait (30)");
+    add_wait();
     add_command("status", "Show the daemon's state and counters",
                 [this] { return run_status(settings_); });
     add_command("apps", "List your apps, or as an administrator everyone's",
                 [this] { return run_apps(settings_); });
     add_command("peers", "List other daemons, and what carries their data",
                 [this] { return run_peers(settings_); });
+    add_top();
+    add_doctor();
+    add_drain();
     add_put();
     add_get();
     add_remove();
@@ -98,6 +107,39 @@ class CommandLine {
     return *app_.add_subcommand(name, help)->callback([this, action = std::move(action)] {
       chosen_ = action;
     });
+  }
+
+  void add_wait() {
+    CLI::App& command = add_command("wait", "Wait until the daemon answers", [this] {
+      return run_wait(settings_, wait_timeout_, waits_for_ready_);
+    });
+    add_parsed(command, "--timeout", wait_timeout_, parse_duration, "SECONDS",
+               "How long to wait (30)");
+    command.add_flag("--ready", waits_for_ready_, "Also until it has a disk, and is not draining");
+  }
+
+  void add_top() {
+    CLI::App& command = add_command("top", "Watch throughput, peers and apps; q quits",
+                                    [this] { return run_top(settings_, top_); });
+    add_parsed(command, "--interval", top_.interval, parse_interval, "SECONDS",
+               "The time between samples (1)");
+    add_parsed(command, "--count", top_.count, number<std::uint32_t>(1), "N",
+               "Stop after this many; 1 if the output is not a terminal");
+  }
+
+  void add_doctor() {
+    CLI::App& command = add_command("doctor", "Check this node, and say how to mend each fault",
+                                    [this] { return run_doctor(settings_, doctor_peer_); });
+    add_parsed(command, "PEER", doctor_peer_, parse_text, "HOST[:PORT]",
+               "Also make a test transfer from this daemon");
+  }
+
+  void add_drain() {
+    CLI::App& command = add_command("drain", "Fail readiness, and wait until no app is left",
+                                    [this] { return run_drain(settings_, drain_); });
+    auto* timeout = add_parsed(command, "--timeout", drain_.timeout, parse_duration, "SECONDS",
+                               "How long to wait (1h); the drain stays on");
+    command.add_flag("--undo", drain_.undo, "Be ready again")->excludes(timeout);
   }
 
   void add_put() {
@@ -182,6 +224,10 @@ class CommandLine {
   Action chosen_;
   Settings settings_;
   std::chrono::milliseconds wait_timeout_ = std::chrono::seconds(30);
+  bool waits_for_ready_ = false;
+  Top top_;
+  std::string doctor_peer_;
+  Drain drain_;
   Put put_;
   Get get_;
   Remove remove_;

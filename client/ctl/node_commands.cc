@@ -2,10 +2,12 @@
 #include <thread>
 
 #include "client/ctl/commands.h"
+#include "client/ctl/descriptions.h"
 #include "client/ctl/json_output.h"
 #include "client/ctl/show.h"
 #include "client/ctl/table.h"
 #include "common/text.h"
+#include "proto/readiness.h"
 #include "shuffled/v1/node.pb.h"
 #include "shuffled/v1/shuffle.pb.h"
 
@@ -52,52 +54,31 @@ std::string describe_status(const v1::GetStatusResponse& status) {
       {"fetched", std::format("{} local, {} remote", format_size(traffic.fetched_local_bytes()),
                               format_size(traffic.fetched_remote_bytes()))});
   rows.push_back({"served", format_size(traffic.served_bytes())});
-  return format_table(std::move(rows));
-}
-
-std::string owner_of(const v1::AppInfo& app) {
-  return app.has_owner_uid() ? user_name(app.owner_uid()) : "(secret)";
-}
-
-std::string expiry_of(const v1::AppInfo& app) {
-  if (app.attached() > 0) return "in use";
-  if (app.idle_timeout_seconds() == 0) return "never";
-  return "in " + format_age(app.idle_timeout_seconds() -
-                            std::min(app.idle_seconds(), app.idle_timeout_seconds()));
-}
-
-std::string describe_apps(const v1::ListAppsResponse& response) {
-  std::vector<Row> rows{{"APP", "OWNER", "ID", "SHUFFLES", "OUTPUTS", "SIZE", "EXPIRES"}};
-  for (const v1::AppInfo& app : response.apps()) {
-    std::uint64_t outputs = 0;
-    std::uint64_t bytes = 0;
-    for (const v1::ShuffleInfo& shuffle : app.shuffles()) {
-      outputs += shuffle.outputs();
-      bytes += shuffle.bytes();
-    }
-    rows.push_back({app.name(), owner_of(app), app.id(), std::to_string(app.shuffles_size()),
-                    std::to_string(outputs), format_size(bytes), expiry_of(app)});
+  if (!status.status_url().empty()) rows.push_back({"page", status.status_url()});
+  if (const std::string problem = why_not_ready(status); !problem.empty()) {
+    rows.push_back({"not ready", problem});
   }
   return format_table(std::move(rows));
+}
+
+std::string describe_list(const v1::ListAppsResponse& response) {
+  return describe_apps(response.apps());
 }
 
 std::string describe_peers(const v1::ListPeersResponse& response) {
   std::vector<Row> rows{
       {"PEER", "NODE", "VERSION", "TRANSPORT", "DEVICE", "SENT", "RECEIVED", "STATE"}};
   for (const v1::Peer& peer : response.peers()) {
-    const std::string state = peer.connections() > 0      ? "connected"
-                              : peer.last_error().empty() ? "idle"
-                                                          : "down: " + peer.last_error();
     rows.push_back({peer.location().address(), peer.location().node_id(), peer.version(),
                     peer.transport(), peer.device(), format_size(peer.sent_bytes()),
-                    format_size(peer.received_bytes()), state});
+                    format_size(peer.received_bytes()), state_of(peer)});
   }
   return format_table(std::move(rows));
 }
 
 }  // namespace
 
-Status run_wait(const Settings& settings, milliseconds timeout) {
+Status run_wait(const Settings& settings, milliseconds timeout, bool for_new_work) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point deadline = Clock::now() + timeout;
   client::Options options = settings.client;
@@ -105,8 +86,11 @@ Status run_wait(const Settings& settings, milliseconds timeout) {
   for (;;) {
     options.timeout = std::max<milliseconds>(
         std::chrono::ceil<milliseconds>(deadline - Clock::now()), seconds(1));
-    const auto status =
+    auto status =
         Client::connect(options).and_then([](const Client& client) { return client.status(); });
+    if (status && for_new_work && !why_not_ready(*status).empty()) {
+      status = fail(Code::kUnavailable, "{}", why_not_ready(*status));
+    }
     if (status) {
       return show<v1::GetStatusResponse>(settings, status,
                                          [](const auto& /*status*/) { return std::string(); });
@@ -133,7 +117,7 @@ Status run_apps(const Settings& settings) {
   return show(settings, Client::connect(settings.client).and_then([&](const Client& client) {
     return client.apps(settings.secret);
   }),
-              describe_apps);
+              describe_list);
 }
 
 Status run_peers(const Settings& settings) {

@@ -133,9 +133,12 @@ class ShuffleService
   Node& node_;
 };
 
-class NodeService
-    : public Stacked<v1::NodeService::Service, v1::NodeService::WithRawCallbackMethod_GetStatus,
-                     v1::NodeService::WithRawCallbackMethod_ListPeers>::Type {
+using Nodes = v1::NodeService;
+
+class NodeService : public Stacked<Nodes::Service, Nodes::WithRawCallbackMethod_GetStatus,
+                                   Nodes::WithRawCallbackMethod_ListPeers,
+                                   Nodes::WithRawCallbackMethod_SetDraining,
+                                   Nodes::WithRawCallbackMethod_Diagnose>::Type {
  public:
   explicit NodeService(Node& node) : node_(node) {}
 
@@ -146,6 +149,14 @@ class NodeService
   ServerUnaryReactor* ListPeers(CallbackServerContext* context, const ByteBuffer* in,
                                 ByteBuffer* out) override {
     return unary(node_, node_.loops.next(), calls::list_peers, context, in, out);
+  }
+  ServerUnaryReactor* SetDraining(CallbackServerContext* context, const ByteBuffer* in,
+                                  ByteBuffer* out) override {
+    return unary(node_, node_.loops.next(), calls::set_draining, context, in, out);
+  }
+  ServerUnaryReactor* Diagnose(CallbackServerContext* context, const ByteBuffer* in,
+                               ByteBuffer* out) override {
+    return unary(node_, node_.loops.next(), calls::diagnose, context, in, out);
   }
 
  private:
@@ -256,6 +267,9 @@ class GrpcServer : public ApiServer {
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1);
     server_ = builder.BuildAndStart();
     if (!server_) return fail(Code::kInternal, "cannot start the gRPC server");
+    node_.draining.watch([health = server_->GetHealthCheckService()](bool is_draining) {
+      health->SetServingStatus(!is_draining);
+    });
     return {};
   }
 

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "daemon/api/calls.h"
+#include "daemon/api/reports.h"
 #include "proto/convert.h"
 
 namespace shuffled::calls {
@@ -66,22 +67,6 @@ Task<Status> add_removed(Task<Result<Usage>> removal, Usage& total) {
   SHUFFLED_CO_TRY(removed);
   total += *removed;
   co_return Status();
-}
-
-void describe(const AppSnapshot& app, v1::AppInfo& info) {
-  info.set_id(app.key.id());
-  info.set_name(app.key.name);
-  if (const auto* uid = std::get_if<Uid>(&app.key.owner)) info.set_owner_uid(*uid);
-  info.set_attached(app.pins);
-  info.set_idle_seconds(app.idle.count());
-  info.set_idle_timeout_seconds(app.idle_timeout.count());
-  for (const auto& [id, shuffle] : app.shuffles) {
-    const Usage usage = shuffle->usage();
-    v1::ShuffleInfo& entry = *info.add_shuffles();
-    entry.set_shuffle_id(id.value());
-    entry.set_outputs(usage.outputs);
-    entry.set_bytes(usage.bytes);
-  }
 }
 
 }  // namespace
@@ -153,7 +138,7 @@ Task<Status> list_apps(Context context, const v1::ListAppsRequest& request,
   const Owner secret = digest_of(request.secret());
   for (const AppSnapshot& app : context.node.store.registry().snapshot()) {
     if (may_manage(context.caller, app.key) || app.key.owner == secret) {
-      describe(app, *response.add_apps());
+      *response.add_apps() = info_of(app);
     }
   }
   co_return Status();

@@ -33,6 +33,10 @@ Task<Status> get_status(Context context, const v1::GetStatusRequest& request,
                         v1::GetStatusResponse& response);
 Task<Status> list_peers(Context context, const v1::ListPeersRequest& request,
                         v1::ListPeersResponse& response);
+Task<Status> set_draining(Context context, const v1::SetDrainingRequest& request,
+                          v1::SetDrainingResponse& response);
+Task<Status> diagnose(Context context, const v1::DiagnoseRequest& request,
+                      v1::DiagnoseResponse& response);
 
 inline Result<AppKey> key_of(const v1::App& app, const Caller& caller) {
   return AppKey::make(app.name(), app.secret(), caller.uid);

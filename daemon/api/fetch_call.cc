@@ -1,7 +1,9 @@
 #include <vector>
 
+#include "common/text.h"
 #include "daemon/api/batch_message.h"
 #include "daemon/api/calls.h"
+#include "daemon/base/log.h"
 #include "proto/convert.h"
 
 namespace shuffled::calls {
@@ -35,6 +37,36 @@ Result<FetchPlan> plan_for(const Node& node, const Caller& caller,
   return plan;
 }
 
+Task<> complain(Node& node, Loop& loop, Error error, std::uint64_t fetch_id,
+                std::unique_ptr<Counted> /*counted*/) {
+  co_await node.peers.complain(loop, error.location.value_or(Location()), fetch_id,
+                               printable(error.message));
+}
+
+// Counts and logs a failure, sees that its source logs it too, and gives it the id for both logs.
+Failure recorded(Node& node, Stream& stream, std::uint64_t fetch_id, Error error) {
+  constexpr std::uint64_t kMostComplaints = 64;
+  // So that the id is not cut off with the rest of a long message.
+  constexpr std::size_t kLongestMessage = 1100;
+  if (error.code == Code::kCancelled) return Failure(std::move(error));
+  error.message.resize(std::min(error.message.size(), kLongestMessage));
+  const bool is_news_there =
+      error.id.empty() && error.location && !error.location->address.empty() &&
+      !node.peers.is_local(*error.location) &&
+      (error.code == Code::kDataLoss || error.code == Code::kDeadlineExceeded);
+  if (is_news_there && node.counters.open_complaints < kMostComplaints) {
+    stream.loop().spawn(complain(node, stream.loop(), error, fetch_id,
+                                 std::make_unique<Counted>(node.counters.open_complaints)));
+  }
+  node.counters.failed_fetches.add(error);
+  error.id = error_id_of(fetch_id);
+  log::failure(std::format("error id {}: a fetch by pid {} of uid {} failed: {}: {}", error.id,
+                           stream.caller().pid, stream.caller().uid, name_of(error.code),
+                           error.message));
+  error.message += std::format(" (error id {})", error.id);
+  return Failure(std::move(error));
+}
+
 class FetchCall {
  public:
   FetchCall(Node& node, Stream& stream) : node_(node), stream_(stream), changed_(stream.loop()) {}
@@ -45,9 +77,12 @@ class FetchCall {
     if (!next_start_.has_start()) {
       co_return fail(Code::kInvalidArgument, "a fetch's first request must have a Start");
     }
-    SHUFFLED_CO_TRY(start_next());
+    if (const Status started = start_next(); !started) co_return record(started.error());
     stream_.on_cancel([this] { end(make_error(Code::kCancelled, "the call was cancelled")); });
-    if (!fetch_->plan().window) co_return co_await send_batches();
+    if (!fetch_->plan().window) {
+      const Status sent = co_await send_batches();
+      co_return sent ? sent : record(sent.error());
+    }
     // The call lasts until the client has ended its side, because until then it may be reading.
     std::vector<Task<>> both;
     both.push_back(serve_fetches());
@@ -57,11 +92,15 @@ class FetchCall {
   }
 
  private:
+  Failure record(const Error& error) { return recorded(node_, stream_, fetch_id_, error); }
+
   Status start_next() {
     fetch_.reset();
+    fetch_id_ = random_value<std::uint64_t>();
     const v1::FetchRequest request = std::exchange(next_start_, {});
     auto plan = plan_for(node_, stream_.caller(), request.start());
     SHUFFLED_TRY(plan);
+    plan->id = fetch_id_;
     const auto account = node_.store.accounts().of_app(plan->app, stream_.caller().uid);
     const Fetch::Parts parts{node_.store,      node_.peers,    node_.disk,
                              *account->memory, node_.counters, node_.batch_size};
@@ -86,6 +125,7 @@ class FetchCall {
       }
       if (outcome_) outcome_ = start_next();
     }
+    outcome_ = record(outcome_.error());
     end(outcome_.error());
     v1::FetchResponse response;
     *response.mutable_error() = to_proto(outcome_.error());
@@ -162,6 +202,7 @@ class FetchCall {
   Stream& stream_;
   v1::FetchRequest next_start_;
   std::shared_ptr<Fetch> fetch_;
+  std::uint64_t fetch_id_ = 0;
   bool verify_ = true;
   // Why the call takes no more fetches.
   std::optional<Error> ended_;

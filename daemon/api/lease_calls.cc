@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "daemon/api/reports.h"
 #include "daemon/lease/environment.h"
 #include "daemon/lease/keeper.h"
 #include "daemon/lease/process.h"
@@ -169,10 +170,20 @@ Task<Status> renew_lease(Context context, const v1::RenewLeaseRequest& request,
 
 Task<Status> list_leases(Context context, const v1::ListLeasesRequest& /*request*/,
                          v1::ListLeasesResponse& response) {
-  context.node.leases.reap();
-  const lease::Table& table = context.node.leases.table();
+  response = leases_of(context.node.leases);
+  co_return Status();
+}
+
+}  // namespace shuffled::calls
+
+namespace shuffled {
+
+v1::ListLeasesResponse leases_of(lease::Keeper& keeper) {
+  v1::ListLeasesResponse response;
+  keeper.reap();
+  const lease::Table& table = keeper.table();
   for (std::size_t i = 0; i < table.devices().size(); ++i) {
-    const Device& device = table.devices()[i];
+    const lease::Device& device = table.devices()[i];
     v1::DeviceInfo& info = *response.add_devices();
     info.set_resource(device.resource);
     info.set_id(device.id);
@@ -181,15 +192,16 @@ Task<Status> list_leases(Context context, const v1::ListLeasesRequest& /*request
     info.set_capacity(lease::format_amount(device.capacity));
     info.set_used(lease::format_amount(table.used()[i]));
     info.set_withheld(device.withheld);
-    const Device* nic =
+    const lease::Device* nic =
         device.resource == lease::kGpu ? lease::nearest_nic(device, table.devices()) : nullptr;
     if (nic != nullptr) info.set_nearest_nic(nic->id);
   }
-  for (const Lease& held : table.leases()) describe(held, table.devices(), *response.add_leases());
+  for (const lease::Lease& held : table.leases())
+    calls::describe(held, table.devices(), *response.add_leases());
   for (const lease::Waiter& waiter : table.waiters()) {
-    describe(waiter.request, table.devices(), *response.add_waiters());
+    calls::describe(waiter.request, table.devices(), *response.add_waiters());
   }
-  co_return Status();
+  return response;
 }
 
-}  // namespace shuffled::calls
+}  // namespace shuffled

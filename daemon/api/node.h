@@ -6,8 +6,10 @@
 #include <memory>
 
 #include "daemon/api/admission.h"
+#include "daemon/api/draining.h"
 #include "daemon/api/window_table.h"
-#include "daemon/base/counters.h"
+#include "daemon/base/statistics.h"
+#include "daemon/doctor/doctor.h"
 #include "daemon/loop/blocking_pool.h"
 #include "daemon/peer/peer_client.h"
 #include "daemon/store/store.h"
@@ -38,6 +40,9 @@ struct Node {
   Transport* transport;
 
   std::shared_ptr<Admission> admission;
+  Draining& draining;
+  const doctor::Setup& setup;
+  std::string status_url;
 
   std::shared_ptr<WindowTable> windows = std::make_shared<WindowTable>();
   Clock::time_point started = Clock::now();

@@ -1,50 +1,9 @@
 #include <unistd.h>
 
-#include "common/text.h"
 #include "daemon/api/calls.h"
-#include "proto/convert.h"
+#include "daemon/api/reports.h"
 
 namespace shuffled::calls {
-namespace {
-
-void describe_store(Store& store, v1::GetStatusResponse& response) {
-  const std::vector<DataDirectory>& directories = store.directories().all();
-  for (const DataDirectory& directory : directories) {
-    v1::GetStatusResponse::DataDirectory& entry = *response.add_data_directories();
-    entry.set_path(printable(directory.path.string()));
-    entry.set_problem(printable(directory.health->problem()));
-  }
-  v1::GetStatusResponse::Stored& stored = *response.mutable_stored();
-  for (const AppSnapshot& app : store.registry().snapshot()) {
-    stored.set_apps(stored.apps() + 1);
-    for (const auto& [id, shuffle] : app.shuffles) {
-      const Usage usage = shuffle->usage();
-      stored.set_shuffles(stored.shuffles() + 1);
-      stored.set_outputs(stored.outputs() + usage.outputs);
-      stored.set_bytes(stored.bytes() + usage.bytes);
-      for (std::size_t i = 0; i < directories.size(); ++i) {
-        auto& entry = *response.mutable_data_directories(static_cast<int>(i));
-        entry.set_stored_bytes(entry.stored_bytes() + shuffle->bytes_in(directories[i]));
-      }
-    }
-  }
-}
-
-void describe_counters(const Counters& counters, v1::GetStatusResponse& response) {
-  v1::GetStatusResponse::Open& open = *response.mutable_open();
-  open.set_windows(counters.open_windows);
-  open.set_publishes(counters.open_publishes);
-  open.set_fetches(counters.open_fetches);
-  v1::GetStatusResponse::Traffic& traffic = *response.mutable_traffic();
-  traffic.set_published_bytes(counters.published_bytes);
-  traffic.set_fetched_local_bytes(counters.fetched_local_bytes);
-  traffic.set_fetched_remote_bytes(counters.fetched_remote_bytes);
-  traffic.set_served_bytes(counters.served_bytes);
-  traffic.set_window_bytes(counters.window_bytes);
-  traffic.set_inline_bytes(counters.inline_bytes);
-}
-
-}  // namespace
 
 Task<Status> open_window(Node& node, std::shared_ptr<Stream> stream) {
   v1::OpenWindowRequest request;
@@ -70,41 +29,26 @@ Task<Status> open_window(Node& node, std::shared_ptr<Stream> stream) {
 
 Task<Status> get_status(Context context, const v1::GetStatusRequest& /*request*/,
                         v1::GetStatusResponse& response) {
-  const Node& node = context.node;
-  response.set_version(kVersion);
-  *response.mutable_location() = to_proto(node.location());
-  response.set_pid(::getpid());
-  response.set_uptime_seconds((Clock::now() - node.started) / std::chrono::seconds(1));
-  if (node.transport != nullptr) {
-    response.set_transport(node.transport->name());
-    for (const std::string& device : node.transport->devices()) {
-      response.add_devices(printable(device));
-    }
-  }
-  response.set_interface(printable(node.interface));
-  response.set_scratch_directory(printable(node.scratch_directory));
-  response.set_workers(node.loops.size());
-  response.mutable_memory()->set_budget_bytes(node.budget.limit());
-  response.mutable_memory()->set_used_bytes(node.budget.used());
-  response.mutable_memory()->set_peak_bytes(node.budget.peak());
-  describe_store(node.store, response);
-  describe_counters(node.counters, response);
+  response = status_of(context.node);
   co_return Status();
 }
 
 Task<Status> list_peers(Context context, const v1::ListPeersRequest& /*request*/,
                         v1::ListPeersResponse& response) {
-  for (const PeerStatus& status : context.node.peer_table.snapshot()) {
-    v1::Peer& peer = *response.add_peers();
-    *peer.mutable_location() = to_proto(status.location);
-    peer.set_version(status.version);
-    peer.set_connections(status.connections);
-    peer.set_transport(status.route.transport);
-    peer.set_device(printable(status.route.device));
-    peer.set_rdma(status.route.rdma);
-    peer.set_sent_bytes(status.sent_bytes);
-    peer.set_received_bytes(status.received_bytes);
-    peer.set_last_error(printable(status.last_error));
+  response = peers_of(context.node);
+  co_return Status();
+}
+
+Task<Status> set_draining(Context context, const v1::SetDrainingRequest& request,
+                          v1::SetDrainingResponse& response) {
+  if (!context.caller.is_administrator && context.caller.uid != ::geteuid()) {
+    co_return fail(Code::kPermissionDenied,
+                   "only root, the 'admin_group' and the daemon's own user may drain the node");
+  }
+  if (request.has_draining()) SHUFFLED_CO_TRY(context.node.draining.set(request.draining()));
+  response.set_draining(context.node.draining.is_on());
+  for (const AppSnapshot& app : context.node.store.registry().snapshot()) {
+    *response.add_apps() = info_of(app);
   }
   co_return Status();
 }

@@ -73,6 +73,10 @@ class Publish {
       auto discard = [writer = std::move(writer_)] { return Status(); };
       std::ignore = co_await node_.disk.writers.compute(stream_.loop(), flow_, std::move(discard));
     }
+    // A client that drops its output, or loses a race for the map id, has met no fault.
+    if (!outcome && !was_dropped_ && outcome.error().code != Code::kAlreadyExists) {
+      node_.counters.failed_publishes.add(outcome.error());
+    }
     if (!outcome) co_return co_await report(outcome.error());
     v1::PublishResponse response;
     *response.mutable_output() = to_proto(output_);
@@ -85,7 +89,8 @@ class Publish {
       Request request;
       const auto got = co_await stream_.read(request);
       SHUFFLED_CO_TRY(got);
-      if (!*got) co_return fail(Code::kAborted, "the call ended before its commit");
+      was_dropped_ = !*got;
+      if (was_dropped_) co_return fail(Code::kAborted, "the call ended before its commit");
       const bool is_first = request.has_begin();
       if (is_first == (writer_ != nullptr)) {
         co_return fail(Code::kInvalidArgument,
@@ -210,6 +215,7 @@ class Publish {
   std::list<Region> lent_;
   std::unique_ptr<OutputWriter> writer_;
   Output output_;
+  bool was_dropped_ = false;
 };
 
 }  // namespace

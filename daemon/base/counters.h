@@ -26,17 +26,4 @@ inline void wait_for_zero(const Counter& counter) {
   while (const std::uint64_t count = counter) counter.wait(count);
 }
 
-// What GetStatus reports; node.proto says what each one means.
-struct Counters {
-  Counter open_windows;
-  Counter open_publishes;
-  Counter open_fetches;
-  Counter published_bytes;
-  Counter fetched_local_bytes;
-  Counter fetched_remote_bytes;
-  Counter served_bytes;
-  Counter window_bytes;
-  Counter inline_bytes;
-};
-
 }  // namespace shuffled

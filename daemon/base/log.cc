@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
+#include <mutex>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -66,6 +67,23 @@ void write(Level level, std::string_view message) {
   if (format_in_use == Format::kJournal)
     line.insert(0, kSyslogPriorities[std::to_underlying(level)]);
   logger().log(to_spdlog(level), spdlog::string_view_t(line));
+}
+
+void failure(std::string_view message) {
+  constexpr int kMostInPeriod = 200;
+  constexpr std::chrono::seconds kPeriod{10};
+  static std::mutex mutex;
+  static std::chrono::steady_clock::time_point period_end;
+  static int count = 0;
+  const std::scoped_lock lock(mutex);
+  if (const auto now = std::chrono::steady_clock::now(); now >= period_end) {
+    period_end = now + kPeriod;
+    count = 0;
+  }
+  if (count < kMostInPeriod) write(Level::kWarning, message);
+  if (count == kMostInPeriod)
+    warning("further failed requests are not logged for up to {}", kPeriod);
+  if (count <= kMostInPeriod) ++count;
 }
 
 }  // namespace shuffled::log

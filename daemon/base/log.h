@@ -19,6 +19,9 @@ void set_format(Format format);
 // Writes one line to standard error, with control characters escaped.
 void write(Level level, std::string_view message);
 
+// A warning for a request that failed. Since anyone can cause those, a flood of them is cut short.
+void failure(std::string_view message);
+
 template <typename... Args>
 void debug(std::format_string<Args...> format, Args&&... args) {
   write(Level::kDebug, std::format(format, std::forward<Args>(args)...));

@@ -30,6 +30,7 @@ struct Config {
   std::optional<HostPort> listen;
   // Port 0 stands for the port that is listened on.
   std::optional<HostPort> advertise;
+  std::optional<HostPort> http;
   TransportKind transport = TransportKind::kUcx;
   std::size_t workers = 0;
   bool busy_poll = false;

@@ -227,6 +227,7 @@ std::span<const Setting> all_settings() {
       size("memory", &Config::memory, 16 * kMiB, 64 * 1024 * kGiB),
       address("listen", &Config::listen, kDefaultPort),
       address("advertise", &Config::advertise, 0),
+      address("http", &Config::http, kDefaultPort + 1),
       choice("transport", &Config::transport, {"ucx", "rdma", "tls"}),
       count("workers", &Config::workers, 1, 256),
       flag("busy_poll", &Config::busy_poll),

@@ -99,6 +99,7 @@ Fetch::Batch Fetch::hand_over() {
   Leg& leg = *legs_.front();
   Pull& pull = *handed_over_.emplace_back(std::move(leg.pulls.front()));
   leg.pulls.pop_front();
+  pull.held_by_reader.emplace(parts_.counters.held_by_reader);
   const Batch batch{&pull.space, pull.layout.value_or(BatchLayout()), leg.source};
   (leg.is_local ? parts_.counters.fetched_local_bytes : parts_.counters.fetched_remote_bytes) +=
       batch.layout.data_size;
@@ -196,9 +197,9 @@ void Fetch::start_pull(const std::shared_ptr<Leg>& leg, Space space) {
   const std::size_t count =
       std::min<std::size_t>(leg->maps_per_pull, leg->end_map - leg->next.map_index);
   const auto map_ids = std::span(plan_.map_ids).subspan(leg->next.map_index, count);
-  Selection selection{plan_.app,        plan_.shuffle,
-                      plan_.partitions, {map_ids.begin(), map_ids.end()},
-                      leg->next,        leg->source->generation};
+  Selection selection{
+      plan_.app, plan_.shuffle,           plan_.partitions, {map_ids.begin(), map_ids.end()},
+      leg->next, leg->source->generation, plan_.id};
   const auto& pull = leg->pulls.emplace_back(std::make_shared<Pull>(std::move(space), leg->next));
   loop_.spawn(run_pull(shared_from_this(), leg, pull, std::move(selection)));
   changed_.notify_all();

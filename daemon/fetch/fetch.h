@@ -10,7 +10,7 @@
 #include <optional>
 #include <vector>
 
-#include "daemon/base/counters.h"
+#include "daemon/base/statistics.h"
 #include "daemon/fetch/space.h"
 #include "daemon/loop/blocking_pool.h"
 #include "daemon/peer/peer_client.h"
@@ -34,6 +34,8 @@ struct FetchPlan {
   std::chrono::milliseconds timeout{};
   // May be null.
   std::shared_ptr<Window> window;
+  // Under which its failure is logged.
+  std::uint64_t id = 0;
 };
 
 // Belongs to one loop. It never waits for memory that another fetch holds: when it can get none, it
@@ -83,6 +85,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     Cursor from;
     std::optional<BatchLayout> layout;
     std::optional<Status> outcome;
+    std::optional<Stage::Step> held_by_reader;
 
     // The client is not told of an empty batch's region.
     bool is_in_window() const { return space.region() && layout && layout->piece_count > 0; }

@@ -30,6 +30,7 @@ struct BlockingPool::Job {
   Loop& loop;
   Loop::Hold hold;
   std::move_only_function<void()> work;
+  std::optional<Stage::Step> step;
   // These belong to the loop.
   Signal* concluded = nullptr;
   bool has_finished = false;
@@ -69,6 +70,7 @@ Task<Status> BlockingPool::run(Loop& loop, Flow flow, std::move_only_function<vo
   Signal concluded(loop);
   const auto job = std::make_shared<Job>(loop, std::move(work));
   job->concluded = &concluded;
+  job->step.emplace(queued_);
   {
     const std::scoped_lock lock(mutex_);
     ++unfinished_;
@@ -113,8 +115,10 @@ void BlockingPool::serve(Worker& worker) {
     worker.job = job;
     next_step_waits_on(nullptr);
     lock.unlock();
+    job->step.emplace(running_);
     // Destroyed here too, since letting go of a file may block.
     std::exchange(job->work, nullptr)();
+    job->step.reset();
     Job::conclude(job, true);
     lock.lock();
     worker.job.reset();

@@ -12,6 +12,7 @@
 
 #include "common/error.h"
 #include "daemon/base/fair_queue.h"
+#include "daemon/base/stage.h"
 #include "daemon/loop/loop.h"
 
 namespace shuffled {
@@ -44,6 +45,9 @@ class BlockingPool {
   // Waits for the jobs that were given up, too.
   void wait_until_idle();
 
+  const Stage& queued() const { return queued_; }
+  const Stage& running() const { return running_; }
+
  private:
   struct Job;
   struct Worker;
@@ -53,6 +57,8 @@ class BlockingPool {
   void serve(Worker& worker);
 
   const std::size_t size_;
+  Stage queued_;
+  Stage running_;
   // Guards all below, and each Worker but for its progress.
   std::mutex mutex_;
   std::condition_variable has_work_;

@@ -83,12 +83,12 @@ Task<Status> Connection::receive(Bulk& bulk, Buffer into) {
   co_return received;
 }
 
-Task<> Connection::reply(std::uint64_t call_id, wire::Frame frame, Buffer bulk) {
-  if (closed_) co_return;
+Task<Status> Connection::reply(std::uint64_t call_id, wire::Frame frame, Buffer bulk) {
+  if (closed_) co_return Failure(*closed_);
   frame.set_call_id(call_id);
   // Counted first, so that the figure is there by the time the peer's client has its bytes.
   if (!bulk.bytes.empty()) table_.transferred(address_, bulk.bytes.size(), 0);
-  std::ignore = co_await transfer(link_->send(frame.SerializeAsString(), bulk));
+  co_return co_await transfer(link_->send(frame.SerializeAsString(), bulk));
 }
 
 void Connection::close(const Error& reason) {

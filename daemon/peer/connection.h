@@ -49,12 +49,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // An error frame comes back as a failure.
   Task<Result<Reply>> call(wire::Frame request, Deadline deadline);
   Task<Status> receive(Bulk& bulk, Buffer into);
-  Task<> reply(std::uint64_t call_id, wire::Frame frame, Buffer bulk = {});
+  Task<Status> reply(std::uint64_t call_id, wire::Frame frame, Buffer bulk = {});
 
   // Fails every call with `reason`. Only the first one counts.
   void close(const Error& reason);
 
   Loop& loop() const { return loop_; }
+  const std::string& address() const { return address_; }
   bool is_established() const { return is_established_; }
   bool is_closed() const { return closed_.has_value(); }
 

@@ -73,6 +73,7 @@ wire::Frame pull_frame(const Selection& selection, std::size_t capacity) {
   *pull.mutable_from() = to_proto(selection.from);
   pull.set_capacity(capacity);
   pull.set_generation(selection.generation);
+  pull.set_fetch_id(selection.fetch_id);
   return frame;
 }
 
@@ -94,7 +95,8 @@ Result<Selection> selection_in(const wire::Pull& pull) {
                    {pull.partition_begin(), pull.partition_end()},
                    {pull.map_ids().begin(), pull.map_ids().end()},
                    from,
-                   pull.generation()};
+                   pull.generation(),
+                   pull.fetch_id()};
 }
 
 wire::Frame pulled_frame(const BatchLayout& layout) {

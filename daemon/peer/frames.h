@@ -19,6 +19,9 @@ wire::Frame hello_frame(const Location& self);
 // Fails, naming both sides' versions, if there is no protocol version in common.
 Status check_hello(const wire::Hello& hello);
 
+// As errors and logs show it.
+inline std::string error_id_of(std::uint64_t fetch_id) { return std::format("{:016x}", fetch_id); }
+
 wire::Frame ping_frame(bool is_reply);
 wire::Frame error_frame(const Error& error);
 

@@ -4,6 +4,8 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "common/checksum.h"
+
 namespace shuffled {
 namespace {
 
@@ -70,6 +72,7 @@ bool PeerClient::is_local(const Location& location) const {
 
 Task<Status> PeerClient::pull(Loop& loop, const Location& source, const Selection& selection,
                               Buffer into, Deadline deadline, Announced announced) {
+  const Clock::time_point began = Clock::now();
   const auto answer =
       co_await call(loop, source, Lane::kBulk, pull_frame(selection, into.bytes.size()), deadline);
   SHUFFLED_CO_TRY(answer);
@@ -81,7 +84,36 @@ Task<Status> PeerClient::pull(Loop& loop, const Location& source, const Selectio
   if (bulk == nullptr) co_return Status();
   const Status received = co_await answer->connection->receive(*bulk, into.first(bulk->size()));
   if (!received) co_return failure_at(loop, source, received.error());
+  table_.pulled(source.address, Clock::now() - began);
   co_return Status();
+}
+
+Task<Result<std::size_t>> PeerClient::probe(Loop& loop, Location source, Buffer into) {
+  wire::Frame request;
+  request.mutable_probe()->set_size(into.bytes.size());
+  const auto answer =
+      co_await call(loop, source, Lane::kBulk, request, Clock::now() + timeouts_.silence);
+  SHUFFLED_CO_TRY(answer);
+  Bulk* bulk = answer->reply.bulk.get();
+  if (bulk != nullptr && bulk->size() <= into.bytes.size()) {
+    into = into.first(bulk->size());
+    const Status received = co_await answer->connection->receive(*bulk, into);
+    if (!received) co_return failure_at(loop, source, received.error());
+    if (checksum_of(into.bytes) == answer->reply.frame.probe().checksum()) {
+      co_return into.bytes.size();
+    }
+  }
+  co_return blame_location(source, make_error(Code::kDataLoss, "its test bytes arrived damaged"));
+}
+
+Task<> PeerClient::complain(Loop& loop, Location source, std::uint64_t fetch_id,
+                            std::string message) {
+  wire::Frame request;
+  request.mutable_complaint()->set_fetch_id(fetch_id);
+  request.mutable_complaint()->set_message(std::move(message));
+  source.node_id.clear();
+  std::ignore =
+      co_await call(loop, source, Lane::kControl, request, Clock::now() + timeouts_.silence);
 }
 
 Task<Result<Usage>> PeerClient::remove(Loop& loop, Location target, AppKey app,

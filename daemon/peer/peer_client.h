@@ -35,6 +35,10 @@ class PeerClient {
   Task<Result<Usage>> remove(Loop& loop, Location target, AppKey app,
                              std::optional<ShuffleId> shuffle);
   Task<Status> renew(Loop& loop, Location target, AppKey app);
+  // Fetches test bytes over the bulk connection, checks them, and returns how many there were.
+  Task<Result<std::size_t>> probe(Loop& loop, Location source, Buffer into);
+  // Has `source` log the failure of a fetch, if it can be reached.
+  Task<> complain(Loop& loop, Location source, std::uint64_t fetch_id, std::string message);
 
   // Closes every connection, and fails every later call.
   void stop();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/checksum.h"
 #include "daemon/base/log.h"
 
 namespace shuffled {
@@ -9,10 +10,16 @@ namespace {
 
 // Far above what a daemon's own budget lets it ask for at once.
 constexpr std::size_t kMaxQueuedPulls = 16384;
+constexpr std::size_t kMostProbes = 8;
 constexpr std::size_t kMostRequestsInHandshake = 8;
 constexpr std::ptrdiff_t kMostHandshakesOfOneHost = 256;
 // From outside the allowed subnets. They are kept only to be told so.
 constexpr std::ptrdiff_t kMostOutsiders = 16;
+
+void log_failed_fetch(const Connection& reader, std::uint64_t fetch_id, const std::string& why) {
+  log::failure(std::format("error id {}: a fetch by peer {} failed: {:.2000}",
+                           error_id_of(fetch_id), reader.address(), why));
+}
 
 }  // namespace
 
@@ -22,6 +29,7 @@ struct PeerServer::Session {
   std::string node_id;
   std::size_t greetings = 0;
   std::size_t queued_pulls = 0;
+  std::size_t probes = 0;
 };
 
 PeerServer::PeerServer(Parts parts, PeerTimeouts timeouts) : parts_(parts), timeouts_(timeouts) {
@@ -111,7 +119,8 @@ Task<> PeerServer::serve(std::shared_ptr<Session> session, wire::Frame request) 
                                : greet(*session, request, state);
   const Status answered = co_await std::move(answering);
   if (!answered) {
-    co_await session->connection->reply(request.call_id(), error_frame(answered.error()));
+    std::ignore =
+        co_await session->connection->reply(request.call_id(), error_frame(answered.error()));
   }
   if (--state.requests == 0) state.changed.notify_all();
 }
@@ -131,8 +140,7 @@ Task<Status> PeerServer::greet(Session& session, const wire::Frame& request, Per
     SHUFFLED_CO_TRY(session.connection->establish(*peer));
     session.node_id = peer->location().node_id();
   }
-  co_await session.connection->reply(request.call_id(), std::move(*reply));
-  co_return Status();
+  co_return co_await session.connection->reply(request.call_id(), std::move(*reply));
 }
 
 Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
@@ -149,6 +157,12 @@ Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
       co_return co_await answer_pull(session, request);
     case wire::Frame::kRemove:
       co_return co_await answer_remove(connection, request);
+    case wire::Frame::kProbe:
+      co_return co_await answer_probe(session, request);
+    case wire::Frame::kComplaint:
+      log_failed_fetch(connection, request.complaint().fetch_id(), request.complaint().message());
+      reply.mutable_complaint();
+      break;
     case wire::Frame::kRenew: {
       const auto app = from_proto(request.renew().app());
       SHUFFLED_CO_TRY(app);
@@ -159,11 +173,19 @@ Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
     default:
       co_return fail(Code::kFailedPrecondition, "shuffled {} does not know this request", kVersion);
   }
-  co_await connection.reply(request.call_id(), std::move(reply));
-  co_return Status();
+  co_return co_await connection.reply(request.call_id(), std::move(reply));
 }
 
 Task<Status> PeerServer::answer_pull(Session& session, const wire::Frame& request) {
+  Status sent = co_await send_batch(session, request);
+  if (sent) co_return sent;
+  parts_.counters.failed_pulls.add(sent.error());
+  log_failed_fetch(*session.connection, request.pull().fetch_id(), sent.error().message);
+  sent.error().id = error_id_of(request.pull().fetch_id());
+  co_return sent;
+}
+
+Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request) {
   auto selection = selection_in(request.pull());
   SHUFFLED_CO_TRY(selection);
   if (session.queued_pulls >= kMaxQueuedPulls) {
@@ -173,9 +195,11 @@ Task<Status> PeerServer::answer_pull(Session& session, const wire::Frame& reques
   Connection& connection = *session.connection;
   const Flow flow = selection->app.flow();
   ++session.queued_pulls;
+  std::optional<Stage::Step> step(parts_.counters.waiting_for_send_buffer);
   auto loan = co_await parts_.buffers.take(connection.loop(), session.node_id, flow);
+  step.reset();
   --session.queued_pulls;
-  if (connection.is_closed()) co_return Status();
+  if (connection.is_closed()) co_return fail(Code::kUnavailable, "the connection was lost");
 
   const Buffer buffer = loan->buffer();
   const std::size_t room = std::min<std::size_t>(buffer.bytes.size(), request.pull().capacity());
@@ -188,9 +212,30 @@ Task<Status> PeerServer::answer_pull(Session& session, const wire::Frame& reques
   if (!layout && loan.use_count() > 1) loan->write_off();
   SHUFFLED_CO_TRY(layout);
   parts_.counters.served_bytes += layout->data_size;
-  co_await connection.reply(request.call_id(), pulled_frame(*layout),
-                            buffer.first(layout->total_size()));
-  co_return Status();
+  step.emplace(parts_.counters.sending);
+  co_return co_await connection.reply(request.call_id(), pulled_frame(*layout),
+                                      buffer.first(layout->total_size()));
+}
+
+Task<Status> PeerServer::answer_probe(Session& session, const wire::Frame& request) {
+  if (session.probes >= kMostProbes) {
+    co_return fail(Code::kResourceExhausted, "{} probes are under way already", kMostProbes);
+  }
+  ++session.probes;
+  Connection& connection = *session.connection;
+  const auto loan = co_await parts_.buffers.take(connection.loop(), session.node_id, Flow{0});
+  const Buffer buffer = loan->buffer().first(
+      std::min({loan->buffer().bytes.size(), std::size_t{request.probe().size()}, kMiB}));
+  // All of them, since the buffer holds what some app last sent.
+  std::ranges::generate(buffer.bytes, [state = random_value<std::uint32_t>()]() mutable {
+    state = state * 1664525 + 1013904223;
+    return static_cast<std::byte>(state >> 24U);
+  });
+  wire::Frame reply;
+  reply.mutable_probe()->set_checksum(checksum_of(buffer.bytes));
+  const Status sent = co_await connection.reply(request.call_id(), std::move(reply), buffer);
+  --session.probes;
+  co_return sent;
 }
 
 Task<Status> PeerServer::answer_remove(Connection& connection, const wire::Frame& request) {
@@ -205,8 +250,7 @@ Task<Status> PeerServer::answer_remove(Connection& connection, const wire::Frame
   wire::Frame reply;
   reply.mutable_removed()->set_outputs(removed->outputs);
   reply.mutable_removed()->set_bytes(removed->bytes);
-  co_await connection.reply(request.call_id(), std::move(reply));
-  co_return Status();
+  co_return co_await connection.reply(request.call_id(), std::move(reply));
 }
 
 }  // namespace shuffled

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "daemon/base/counters.h"
+#include "daemon/base/statistics.h"
 #include "daemon/loop/blocking_pool.h"
 #include "daemon/peer/buffer_pool.h"
 #include "daemon/peer/connection.h"
@@ -53,6 +53,8 @@ class PeerServer {
   Task<Status> greet(Session& session, const wire::Frame& request, PerLoop& state);
   Task<Status> answer(Session& session, const wire::Frame& request, const Location& self);
   Task<Status> answer_pull(Session& session, const wire::Frame& request);
+  Task<Status> send_batch(Session& session, const wire::Frame& request);
+  Task<Status> answer_probe(Session& session, const wire::Frame& request);
   Task<Status> answer_remove(Connection& connection, const wire::Frame& request);
   static void log_refusal(PerLoop& state, const asio::ip::address& from, const Error& reason);
   static Task<> drain(PerLoop& state);

@@ -11,6 +11,11 @@ namespace {
 // Clients choose the addresses, so past this many the oldest unconnected one is forgotten.
 constexpr std::size_t kRememberedPeers = 4096;
 
+Traffic* entry_in(TrafficByName& all, const std::string& name) {
+  constexpr std::size_t kMostNames = 256;
+  return &all[all.size() < kMostNames || all.contains(name) ? name : "other"];
+}
+
 }  // namespace
 
 void PeerTable::connected(const Location& peer, const std::string& version, const Route& route) {
@@ -41,6 +46,29 @@ void PeerTable::transferred(const std::string& address, std::uint64_t sent,
   PeerStatus& status = entry_for(address);
   status.sent_bytes += sent;
   status.received_bytes += received;
+  for (Traffic* traffic : traffic_of(status)) {
+    traffic->sent_bytes += sent;
+    traffic->received_bytes += received;
+  }
+}
+
+void PeerTable::pulled(const std::string& address, std::chrono::nanoseconds time) {
+  const std::scoped_lock lock(mutex_);
+  PeerStatus& status = entry_for(address);
+  ++status.pulls;
+  status.pull_time += time;
+  for (Traffic* traffic : traffic_of(status)) traffic->pulls.add(time);
+}
+
+void PeerTable::read_traffic(
+    const std::function<void(const TrafficByName&, const TrafficByName&)>& read) const {
+  const std::scoped_lock lock(mutex_);
+  read(by_peer_, by_transport_);
+}
+
+std::array<Traffic*, 2> PeerTable::traffic_of(const PeerStatus& status) {
+  return {entry_in(by_peer_, status.location.address),
+          entry_in(by_transport_, status.route.transport)};
 }
 
 std::vector<PeerStatus> PeerTable::snapshot() const {

@@ -76,4 +76,20 @@ std::shared_ptr<Account> Accounts::of_app(const AppKey& app, Uid caller) {
   return account;
 }
 
+Quotas Accounts::largest_holdings() {
+  const auto find_most = [](const auto& accounts, std::size_t& memory, std::size_t& disk) {
+    for (const auto& [key, entry] : accounts) {
+      const std::shared_ptr<Account> account = entry.lock();
+      if (!account) continue;
+      memory = std::max(memory, account->memory->used());
+      disk = std::max(disk, account->disk->used());
+    }
+  };
+  Quotas most;
+  const std::scoped_lock lock(mutex_);
+  find_most(apps_, most.app_memory, most.app_disk);
+  find_most(users_, most.user_memory, most.user_disk);
+  return most;
+}
+
 }  // namespace shuffled

@@ -52,6 +52,10 @@ class Accounts {
   // An app with a secret counts against the user who brought it to this node.
   std::shared_ptr<Account> of_app(const AppKey& app, Uid caller);
 
+  // The most that any one app or user holds, in the fields for memory and disk.
+  Quotas largest_holdings();
+  const Quotas& quotas() const { return quotas_; }
+
  private:
   Budget& memory_;
   const Quotas quotas_;

@@ -20,6 +20,8 @@ struct Selection {
   Cursor from;
   // The generation that the client knows, or 0.
   std::uint64_t generation = 0;
+  // Only for the log.
+  std::uint64_t fetch_id = 0;
 };
 
 // A row of the table. It is part of the peer protocol.

@@ -93,15 +93,12 @@ bool is_missing(const fs::path& path) {
   return ::access(path.c_str(), F_OK) != 0 && errno == ENOENT;
 }
 
-// Synced, since the page cache would take the bytes for a disk that is dead.
-Status probe(const DataDirectory& directory) {
-  const fs::path path = directory.segments() / "probe";
-  const auto file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
-  SHUFFLED_TRY(file);
-  ::unlink(path.c_str());
-  SHUFFLED_TRY(write_at(*file, std::vector<std::byte>(kMiB), 0));
-  if (::fdatasync(file->get()) != 0) return fail_errno(errno, "cannot sync");
-  return {};
+void measure_space(const DataDirectory& directory) {
+  std::error_code error;
+  const fs::space_info space = fs::space(directory.path, error);
+  if (error) return;
+  directory.health->free_bytes = space.available;
+  directory.health->total_bytes = space.capacity;
 }
 
 void report_change(const DataDirectory& directory) {
@@ -149,6 +146,7 @@ Result<DataDirectories> DataDirectories::open(const std::vector<fs::path>& paths
     if (!found) return fail_in(std::format("data directory {}", path.string()), found.error());
     directory.is_open = true;
     directory.device = device_of(path);
+    measure_space(directory);
     const std::optional<NodeFile>& last_run = *found;
     if (!last_run) continue;
     if (!last_runs.empty() && last_run->node_id != result.node_id_) {
@@ -177,10 +175,11 @@ void DataDirectories::check() {
     report_change(directory);
     if (!directory.is_open || health.is_hung()) continue;
     next_step_waits_on(&health);
+    measure_space(directory);
     const bool is_wiped =
         is_missing(directory.path / kNodeFile) || is_missing(directory.segments());
     if (!is_wiped && health.is_well()) continue;
-    const Status checked = is_wiped ? renew(directory) : probe(directory);
+    const Status checked = is_wiped ? renew(directory) : probe_directory(directory);
     health.set_failure(checked ? "" : checked.error().message);
     report_change(directory);
   }
@@ -224,6 +223,17 @@ Status DataDirectories::save(bool running) const {
     outcome = fail_in(std::format("data directory {}", directory.path.string()), saved.error());
   }
   return is_saved || !must_be_saved_ ? Status() : outcome;
+}
+
+// Synced, since the page cache would take the bytes for a disk that is dead.
+Status probe_directory(const DataDirectory& directory) {
+  const fs::path path = directory.segments() / "probe";
+  const auto file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
+  SHUFFLED_TRY(file);
+  ::unlink(path.c_str());
+  SHUFFLED_TRY(write_at(*file, std::vector<std::byte>(kMiB), 0));
+  if (::fdatasync(file->get()) != 0) return fail_errno(errno, "cannot sync");
+  return {};
 }
 
 std::string current_boot_id() {

@@ -64,6 +64,9 @@ class DataDirectories {
   std::string boot_id_;
 };
 
+// Writes a file there, and removes it.
+Status probe_directory(const DataDirectory& directory);
+
 std::string current_boot_id();
 
 // The error for a file that a later release wrote.

@@ -35,6 +35,10 @@ class DirectoryHealth : public Suspect {
     return was_well_.exchange(is_well_now) != is_well_now;
   }
 
+  // Of its file system. They are kept here, since asking for them can hang.
+  std::atomic<std::uint64_t> free_bytes = 0;
+  std::atomic<std::uint64_t> total_bytes = 0;
+
  private:
   std::atomic<bool> has_failed_ = false;
   std::atomic<bool> was_well_ = true;

@@ -48,6 +48,20 @@ std::string first_line(const fs::path& path) {
   return text.substr(0, text.find('\n'));
 }
 
+std::string port_name(const fs::path& device, const fs::path& port) {
+  return std::format("{}:{}", device.filename().string(), port.filename().string());
+}
+
+using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+// Null if the name is not known.
+AddressList look_up(const std::string& name) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  const bool is_known = ::getaddrinfo(name.c_str(), nullptr, &hints, &list) == 0;
+  return {is_known ? list : nullptr, ::freeaddrinfo};
+}
+
 bool port_serves(const fs::path& port, const std::string& interface, const fs::path& sysfs) {
   if (first_line(port / "link_layer") == "Ethernet") {
     return std::ranges::any_of(entries_of(port / "gid_attrs/ndevs"),
@@ -110,12 +124,9 @@ std::optional<Binding> bind_to_ip(const ip::address& wanted,
 
 std::optional<Binding> bind_to_host_name(const std::string& name,
                                          const std::vector<InterfaceAddress>& addresses) {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (::getaddrinfo(name.c_str(), nullptr, &hints, &list) != 0) return std::nullopt;
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, ::freeaddrinfo);
+  const AddressList list = look_up(name);
   for (const int family : {AF_INET, AF_INET6}) {
-    for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
+    for (const addrinfo* entry = list.get(); entry != nullptr; entry = entry->ai_next) {
       const auto address =
           entry->ai_family == family ? parse_ip(numeric_host(*entry->ai_addr)) : std::nullopt;
       if (auto binding = address ? bind_to_ip(*address, addresses) : std::nullopt) return binding;
@@ -170,11 +181,42 @@ std::vector<std::string> rdma_ports_of(const std::string& interface, const fs::p
   for (const fs::path& device : entries_of(sysfs / "class/infiniband")) {
     for (const fs::path& port : entries_of(device / "ports")) {
       if (first_line(port / "state").ends_with(" ACTIVE") && port_serves(port, interface, sysfs)) {
-        ports.push_back(std::format("{}:{}", device.filename().string(), port.filename().string()));
+        ports.push_back(port_name(device, port));
       }
     }
   }
   return ports;
+}
+
+std::vector<RdmaPort> all_rdma_ports(const fs::path& sysfs) {
+  std::vector<RdmaPort> ports;
+  for (const fs::path& device : entries_of(sysfs / "class/infiniband")) {
+    std::string verbs_file;
+    for (const fs::path& verbs : entries_of(sysfs / "class/infiniband_verbs")) {
+      if (first_line(verbs / "ibdev") == device.filename()) verbs_file = verbs.filename();
+    }
+    for (const fs::path& port : entries_of(device / "ports")) {
+      // Such as "4: ACTIVE".
+      const std::string state = first_line(port / "state");
+      ports.emplace_back(port_name(device, port), state.substr(state.find(' ') + 1), verbs_file);
+    }
+  }
+  return ports;
+}
+
+std::optional<std::string> interface_towards(const std::string& host) {
+  const AddressList list = look_up(host);
+  if (!list) return std::nullopt;
+  const Descriptor socket(::socket(list->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_storage source{};
+  socklen_t size = sizeof source;
+  auto* address = reinterpret_cast<sockaddr*>(&source);
+  if (::connect(socket.get(), list->ai_addr, list->ai_addrlen) != 0 ||
+      ::getsockname(socket.get(), address, &size) != 0) {
+    return std::nullopt;
+  }
+  const auto owner = resolve_listen({numeric_host(*address)});
+  return owner ? std::optional(owner->interface) : std::nullopt;
 }
 
 Result<Binding> resolve_listen(const HostPort& listen,
@@ -196,6 +238,11 @@ Result<Binding> resolve_listen(const HostPort& listen,
   return fail(Code::kFailedPrecondition,
               "'{}' matches no address or interface of this node, which has {}", listen.host,
               known);
+}
+
+Result<Binding> resolve_listen(const HostPort& listen) {
+  return local_addresses().and_then(
+      [&](const auto& addresses) { return resolve_listen(listen, addresses); });
 }
 
 }  // namespace shuffled

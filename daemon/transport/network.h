@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,8 +43,22 @@ Result<std::vector<InterfaceAddress>> local_addresses();
 std::vector<std::string> rdma_ports_of(const std::string& interface,
                                        const std::filesystem::path& sysfs = "/sys");
 
+struct RdmaPort {
+  std::string name;
+  // "ACTIVE", "DOWN", "INIT" and so on.
+  std::string state;
+  // Its device's name in /dev/infiniband, or empty.
+  std::string verbs_file;
+};
+
+std::vector<RdmaPort> all_rdma_ports(const std::filesystem::path& sysfs = "/sys");
+
+// The interface whose address the kernel would send from. Nothing is sent to the host.
+std::optional<std::string> interface_towards(const std::string& host);
+
 // The host may be an address, a host name, an interface, a subnet, or "rdma".
 Result<Binding> resolve_listen(const HostPort& listen,
                                const std::vector<InterfaceAddress>& addresses);
+Result<Binding> resolve_listen(const HostPort& listen);
 
 }  // namespace shuffled

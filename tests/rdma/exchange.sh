@@ -5,12 +5,13 @@ PATH=$(dirname "$0")/../../dist/bin:$PATH
 cd /tmp
 trap 'cp ./*.log /out; jobs -p | xargs -r kill -9 || true' EXIT
 declare -A pids
+wrapper=()
 
 start() {
   local name=$1
   shift
   # Under emulation the first connection can take a quarter of a minute.
-  shuffled --socket "$name.sock" --data-dir "$name" --memory 128m --workers 1 \
+  "${wrapper[@]}" shuffled --socket "$name.sock" --data-dir "$name" --memory 128m --workers 1 \
     --set peers.timeout=120s --set fetch_timeout=90s "$@" 2>>"$name.log" &
   pids[$name]=$!
   ctl "$name" wait --timeout 120
@@ -47,6 +48,7 @@ for name in a b; do
   ctl $name --json peers >"/out/$name.peers"
 done
 ctl b peers
+ctl b doctor 10.77.0.1:7733 >/out/doctor.sound
 
 # Many small blocks, and unregistered memory for a client with no window.
 ctl b --json bench --source-socket a.sock --block-size 1k --blocks 4096 --maps 64 --seconds 0 >/out/small.bench
@@ -67,6 +69,24 @@ for transport in rdma rdma rdma tcp; do
 done
 
 stop_all
+
+# Faults for `doctor` to find, each of which leaves a daemon that seems to work.
+examine() {
+  ctl "$1" doctor >"/out/doctor.$1" || true
+  kill "${pids[$1]}"
+  wait "${pids[$1]}"
+  unset "pids[$1]"
+}
+start misplaced --listen lo:7733
+examine misplaced
+wrapper=(prlimit --memlock=67108864 setpriv --bounding-set=-ipc_lock)
+start limited --listen rdma:7733
+examine limited
+wrapper=()
+mv /dev/infiniband /dev/hidden
+start barred --listen rdma:7733
+examine barred
+mv /dev/hidden /dev/infiniband
 
 # With RDMA only, and a cluster key. The link is cut in mid-transfer, and healed.
 (umask 077 && head -c 32 /dev/urandom | base64 >key)

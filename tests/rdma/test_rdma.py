@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -63,6 +64,25 @@ def test_small_blocks_go_by_verbs_too(out):
 def test_a_restarted_peer_is_reached_by_what_it_now_has(out, how, transport):
     (peer,) = load(out / f"b.peers.{how}")["peers"]
     assert (peer["transport"], peer["rdma"]) == (transport, how == "rdma")
+
+
+def test_doctor_moves_its_bytes_by_verbs(out):
+    said = (out / "doctor.sound").read_text()
+    assert "intact by rc_verbs on rxe1:1" in said
+    assert "RDMA port rxe1:1 on v1 is in use" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("misplaced", "the listen address 127.0.0.1 is on lo, which has no RDMA port"),
+        ("limited", "the memlock limit is 64.0 MiB, and RDMA pins"),
+        ("barred", "RDMA port rxe1:1 cannot be used"),
+    ],
+)
+def test_unusable_rdma_is_named_by_doctor_and_at_start(out, name, fault):
+    assert re.search(f"FAULT .*{fault}.*\n +Remedy: ", (out / f"doctor.{name}").read_text())
+    assert f"warning {fault}" in (out / f"{name}.log").read_text()
 
 
 def listening(path):

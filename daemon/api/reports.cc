@@ -1,0 +1,122 @@
+#include "daemon/api/reports.h"
+
+#include <unistd.h>
+
+#include "common/text.h"
+#include "proto/convert.h"
+
+namespace shuffled {
+namespace {
+
+void describe_store(Store& store, v1::GetStatusResponse& response) {
+  const std::vector<DataDirectory>& directories = store.directories().all();
+  for (const DataDirectory& directory : directories) {
+    v1::GetStatusResponse::DataDirectory& entry = *response.add_data_directories();
+    entry.set_path(printable(directory.path.string()));
+    entry.set_problem(printable(directory.health->problem()));
+    entry.set_free_bytes(directory.health->free_bytes);
+    entry.set_total_bytes(directory.health->total_bytes);
+  }
+  v1::GetStatusResponse::Stored& stored = *response.mutable_stored();
+  for (const AppSnapshot& app : store.registry().snapshot()) {
+    stored.set_apps(stored.apps() + 1);
+    for (const auto& [id, shuffle] : app.shuffles) {
+      const Usage usage = shuffle->usage();
+      stored.set_shuffles(stored.shuffles() + 1);
+      stored.set_outputs(stored.outputs() + usage.outputs);
+      stored.set_bytes(stored.bytes() + usage.bytes);
+      for (std::size_t i = 0; i < directories.size(); ++i) {
+        auto& entry = *response.mutable_data_directories(static_cast<int>(i));
+        entry.set_stored_bytes(entry.stored_bytes() + shuffle->bytes_in(directories[i]));
+      }
+    }
+  }
+}
+
+void describe_counters(const Counters& counters, v1::GetStatusResponse& response) {
+  v1::GetStatusResponse::Open& open = *response.mutable_open();
+  open.set_windows(counters.open_windows);
+  open.set_publishes(counters.open_publishes);
+  open.set_fetches(counters.open_fetches);
+  v1::GetStatusResponse::Traffic& traffic = *response.mutable_traffic();
+  traffic.set_published_bytes(counters.published_bytes);
+  traffic.set_fetched_local_bytes(counters.fetched_local_bytes);
+  traffic.set_fetched_remote_bytes(counters.fetched_remote_bytes);
+  traffic.set_served_bytes(counters.served_bytes);
+  traffic.set_window_bytes(counters.window_bytes);
+  traffic.set_inline_bytes(counters.inline_bytes);
+  v1::GetStatusResponse::Failed& failed = *response.mutable_failed();
+  failed.set_publishes(counters.failed_publishes.total());
+  failed.set_fetches(counters.failed_fetches.total());
+  failed.set_pulls(counters.failed_pulls.total());
+}
+
+}  // namespace
+
+v1::GetStatusResponse status_of(const Node& node) {
+  v1::GetStatusResponse response;
+  response.set_version(kVersion);
+  *response.mutable_location() = to_proto(node.location());
+  response.set_pid(::getpid());
+  response.set_uptime_seconds((Clock::now() - node.started) / std::chrono::seconds(1));
+  if (node.transport != nullptr) {
+    response.set_transport(node.transport->name());
+    for (const std::string& device : node.transport->devices()) {
+      response.add_devices(printable(device));
+    }
+  }
+  response.set_interface(printable(node.interface));
+  response.set_scratch_directory(printable(node.scratch_directory));
+  response.set_workers(node.loops.size());
+  response.mutable_memory()->set_budget_bytes(node.budget.limit());
+  response.mutable_memory()->set_used_bytes(node.budget.used());
+  response.mutable_memory()->set_peak_bytes(node.budget.peak());
+  describe_store(node.store, response);
+  describe_counters(node.counters, response);
+  response.set_status_url(node.status_url);
+  response.set_draining(node.draining.is_on());
+  v1::GetStatusResponse::Waiting& waiting = *response.mutable_waiting();
+  waiting.set_disk_reads(node.disk.readers.queued().active);
+  waiting.set_disk_writes(node.disk.writers.queued().active);
+  waiting.set_send_buffers(node.counters.waiting_for_send_buffer.active);
+  return response;
+}
+
+v1::ListPeersResponse peers_of(const Node& node) {
+  v1::ListPeersResponse response;
+  for (const PeerStatus& status : node.peer_table.snapshot()) {
+    v1::Peer& peer = *response.add_peers();
+    *peer.mutable_location() = to_proto(status.location);
+    peer.set_version(status.version);
+    peer.set_connections(status.connections);
+    peer.set_transport(status.route.transport);
+    peer.set_device(printable(status.route.device));
+    peer.set_rdma(status.route.rdma);
+    peer.set_sent_bytes(status.sent_bytes);
+    peer.set_received_bytes(status.received_bytes);
+    peer.set_last_error(printable(status.last_error));
+    peer.set_pulls(status.pulls);
+    peer.set_pull_microseconds(status.pull_time / std::chrono::microseconds(1));
+  }
+  return response;
+}
+
+v1::AppInfo info_of(const AppSnapshot& app) {
+  v1::AppInfo info;
+  info.set_id(app.key.id());
+  info.set_name(app.key.name);
+  if (const auto* uid = std::get_if<Uid>(&app.key.owner)) info.set_owner_uid(*uid);
+  info.set_attached(app.pins);
+  info.set_idle_seconds(app.idle.count());
+  info.set_idle_timeout_seconds(app.idle_timeout.count());
+  for (const auto& [id, shuffle] : app.shuffles) {
+    const Usage usage = shuffle->usage();
+    v1::ShuffleInfo& entry = *info.add_shuffles();
+    entry.set_shuffle_id(id.value());
+    entry.set_outputs(usage.outputs);
+    entry.set_bytes(usage.bytes);
+  }
+  return info;
+}
+
+}  // namespace shuffled

@@ -1,0 +1,184 @@
+"""drain, doctor, top and error ids, on real daemons. What takes root is in tests/root."""
+
+import json
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import subprocess
+import termios
+import time
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from tools.cluster import BIN
+
+
+def is_serving(daemon):
+    with grpc.insecure_channel(f"unix:{daemon.socket}") as channel:
+        answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    return answer.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_a_drain_names_what_blocks_it_outlasts_a_restart_and_is_undone(daemon, put, get, refused):
+    daemon.ctl(*put(b"x", app="slow\x1b[2J"))
+    daemon.ctl("wait", "--ready", "--timeout", 0)
+    assert is_serving(daemon)
+    said = refused(daemon.command("drain", "--timeout", "300ms"))
+    assert r"the drain still waits for 'slow\x1b[2J'" in said
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    assert "draining" in refused(daemon.command("wait", "--ready", "--timeout", 0))
+    assert not is_serving(daemon)
+    assert daemon.ctl(*get(app="slow\x1b[2J")) == b"x"
+    daemon.ctl("drain", "--undo")
+    assert is_serving(daemon)
+    daemon.stop()
+    daemon.start()
+    assert not daemon.json("status")["draining"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "words"),
+    [(["rm", "--app", "etl"], 0, "The node is drained"), (["drain", "--undo"], 1, "was undone")],
+)
+def test_a_drain_waits(daemon, put, ending, status, words):
+    daemon.ctl(*put(b"x"))
+    command = daemon.command("drain", "--timeout", 30)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as drain:
+        assert b"waiting for 'etl'" in drain.stdout.readline()
+        daemon.ctl(*ending)
+        assert words in drain.stdout.read().decode()
+    assert drain.returncode == status
+
+
+def test_a_drain_ends_with_the_boot(daemon):
+    daemon.ctl("drain")
+    daemon.stop()
+    daemon.socket.with_name("socket.draining").write_text("the id of an earlier boot")
+    daemon.start()
+    assert not daemon.json("status")["draining"]
+    assert daemon.json("drain") == {"draining": True, "apps": []}
+
+
+def test_doctor_makes_a_real_transfer(start):
+    here, there = start(), start()
+    findings = {found["check"]: found for found in here.json("doctor", there.address)["findings"]}
+    assert findings.keys() == {
+        *("rdma", "memlock", "listen", "ports", "security", "directory", "socket", "peer")
+    }
+    assert "sent 1.0 MiB intact by tcp on lo" in findings["peer"]["detail"]
+    assert here.address.split(":")[1] in findings["ports"]["detail"]
+    assert "no authentication" in findings["security"]["detail"]
+    assert there.json("peers")["peers"][0]["sent_bytes"] == 2 * 2**20
+
+
+def faults_of(command):
+    done = subprocess.run([*command, "--json"], capture_output=True, check=False, timeout=60)
+    assert done.returncode == 1, done.stdout
+    findings = json.loads(done.stdout)["findings"]
+    return [
+        f"{found['check']}: {found['detail']} => {found['remedy']}"
+        for found in findings
+        if found["verdict"] == "VERDICT_FAULT"
+    ]
+
+
+def test_doctor_tells_a_stopped_peer_from_a_silent_one_and_a_stranger(start, work):
+    (work / "key").touch(0o600)
+    (work / "key").write_text("k" * 32)
+    here = start("--set", "peers.timeout=1s")
+    stranger, stopped = start("--set", f"peers.key_file={work / 'key'}"), start()
+    stopped.stop()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for address, remedy in [
+            (stopped.address, "start the daemon there"),
+            (stranger.address, "peers.key_file"),
+            (f"127.0.0.1:{silent.getsockname()[1]}", "firewalls"),
+        ]:
+            (fault,) = faults_of(here.command("doctor", address))
+            assert re.match(f"peer: .*{address}.* => .*{remedy}", fault)
+    assert f"peer {stopped.address} was lost" in here.ctl("doctor").decode()
+
+
+def test_doctor_checks_the_sockets(daemon, work, refused):
+    (fault,) = faults_of([BIN / "shuffle-ctl", "--socket", work / "none", "doctor"])
+    assert "start the daemon" in fault
+    daemon.socket.parent.chmod(0o777)
+    (fault,) = faults_of(daemon.command("doctor"))
+    assert "replace the socket" in fault
+    daemon.socket.with_name("socket.window").unlink()
+    (fault,) = faults_of(daemon.command("doctor"))
+    assert "no shared memory" in fault
+    assert "INVALID_ARGUMENT" in refused(daemon.command("doctor", "host:port"))
+
+
+def test_top_reports_rates_by_peer(start):
+    reader, source = start(), start()
+    load = reader.command("bench", "--source-socket", source.socket, "--blocks", 64)
+    with subprocess.Popen([*load, "--seconds", "1"], stdout=subprocess.DEVNULL):
+        while not reader.json("status")["traffic"]["fetched_remote_bytes"]:
+            time.sleep(0.01)
+        lines = reader.ctl("--json", "top", "--count", 2, "--interval", "200ms").splitlines()
+    first, _second = map(json.loads, lines)
+    (peer,) = first["peers"]
+    assert peer["address"] == source.address
+    assert peer["pull_milliseconds"] > 0
+    assert peer["received_bytes_per_second"] > 0 < first["fetched_remote_bytes_per_second"]
+    idle = reader.ctl("top", "--interval", "100ms").decode()
+    assert re.search(rf"{source.address} +tcp +0 B/s +0 B/s", idle)
+
+
+@pytest.mark.parametrize("ending", ["key", "signal"])
+def test_top_on_a_terminal_outlasts_a_restart_and_restores_it(daemon, put, ending):
+    ours, theirs = pty.openpty()
+    before = termios.tcgetattr(theirs)
+
+    def await_text(text):
+        seen = b""
+        while text not in seen:
+            assert select.select([ours], [], [], 20)[0], seen
+            seen += os.read(ours, 4096)
+
+    daemon.ctl(*put(b"x", app="a\x1b[31m"))
+    top = subprocess.Popen(daemon.command("top", "--interval", 0.1), stdin=theirs, stdout=theirs)
+    try:
+        await_text(rb"a\x1b[31m")
+        daemon.stop()
+        await_text(b"cannot connect")
+        daemon.start()
+        await_text(b"ready")
+        if ending == "key":
+            os.write(ours, b"q")
+        else:
+            top.terminate()
+        await_text(b"\x1b[?1049l")
+        assert top.wait(20) == 0
+        assert termios.tcgetattr(theirs) == before
+    finally:
+        top.kill()
+        os.close(ours)
+        os.close(theirs)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-window"]])
+@pytest.mark.parametrize("cause", ["never committed", "fails its checksum"])
+def test_both_daemons_log_a_fetch_errors_id(start, put, get, refused, eventually, cause, flags):
+    reader, source = start(), start()
+    source.ctl(*put(b"whole" * 100))
+    (segment,) = source.data.glob("segments/*.seg")
+    with segment.open("r+b") as file:
+        file.seek(segment.read_bytes().index(b"whole"))
+        file.write(b"torn!")
+    words = [*flags, *get(maps=0 if "checksum" in cause else 1), "--from", source.address]
+    error = json.loads(refused(reader.command("--json", *words)))["error"]
+    assert error["message"].endswith(f"(error id {error['id']})")
+    for daemon in (reader, source):
+        eventually(lambda daemon=daemon: error["id"] in daemon.log.read_text())
+        (line,) = [line for line in daemon.log.read_text().splitlines() if error["id"] in line]
+        assert cause in line
+    assert reader.json("status")["failed"]["fetches"] == 1
