@@ -260,21 +260,17 @@ def test_waiting_for_a_daemon_that_is_down(daemon, put, open_view):
 def test_a_draining_node_and_its_status_page(start, page, open_view):
     daemon = start("--http", "127.0.0.1:0")
     with shuffled_client.connect(daemon.socket) as client:
-
-        def set_draining(draining):
-            method = shuffled_client._api._method("NodeService", "SetDraining")
-            client._connector.ask(method, draining=draining)
-
-        set_draining(True)
-        view = open_view(daemon)
-        expect_state(view, "draining", AMBER)
-        button(view, "Wait until ready").click()
-        with page.expect_popup() as opened:
-            view.get_by_role("link", name="Status page").click()
-        expect(opened.value).to_have_url(client.status().status_url)
-        expect(opened.value.locator("body")).to_contain_text("shuffled")
-        opened.value.close()
-        expect(button(view, "Stop waiting")).to_be_visible()
-        set_draining(False)
-        expect_state(view, "ready", GREEN)
-        expect(view).to_contain_text("The daemon is ready.")
+        status_url = client.status().status_url
+    daemon.ctl("drain")
+    view = open_view(daemon)
+    expect_state(view, "draining", AMBER)
+    button(view, "Wait until ready").click()
+    with page.expect_popup() as opened:
+        view.get_by_role("link", name="Status page").click()
+    expect(opened.value).to_have_url(status_url)
+    expect(opened.value.locator("body")).to_contain_text("shuffled")
+    opened.value.close()
+    expect(button(view, "Stop waiting")).to_be_visible()
+    daemon.ctl("drain", "--undo")
+    expect_state(view, "ready", GREEN)
+    expect(view).to_contain_text("The daemon is ready.")
