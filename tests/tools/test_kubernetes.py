@@ -61,6 +61,37 @@ def test_the_chart_renders_a_pod_that_the_daemon_can_run_in(
     assert client["volumes"][0]["hostPath"]["path"] == mounts["sockets"]
 
 
+def render_pod(helm, **values):
+    helm("lint", "--strict", image="shuffled:test", **values)
+    rendered = yaml.safe_load_all(helm("template", image="shuffled:test", **values))
+    pod = next(item for item in rendered if item["kind"] == "DaemonSet")["spec"]["template"]
+    return pod["metadata"]["annotations"], pod["spec"]["containers"][0]
+
+
+def test_without_http_the_readiness_probe_fails_while_the_node_drains(helm, daemon, refused):
+    annotations, container = render_pod(helm)
+    assert not [name for name in annotations if "prometheus" in name]
+    assert not [flag for flag in container["args"] if "--http" in flag]
+    assert "ports" not in container
+    program, *words = container["readinessProbe"]["exec"]["command"]
+    assert program == "shuffle-ctl"
+    daemon.ctl(*words)
+    daemon.ctl("drain")
+    assert "drain" in refused(daemon.command(*words))
+
+
+@pytest.mark.parametrize(("node", "address"), [("127.0.0.1", "127.0.0.1"), ("::1", "[::1]")])
+def test_an_http_port_is_served_scraped_and_probed(helm, node, address):
+    annotations, container = render_pod(helm, httpPort=7800)
+    assert annotations["prometheus.io/scrape"] == "true"
+    assert annotations["prometheus.io/port"] == "7800"
+    assert container["ports"] == [{"name": "http", "containerPort": 7800}]
+    assert container["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": "http"}
+    (flag,) = [flag.replace("$(NODE_IP)", node) for flag in container["args"] if "--http" in flag]
+    in_effect = json.loads(run([BIN / "shuffled", "--check-config", flag]))
+    assert in_effect["http"] == f"{address}:7800"
+
+
 def test_the_chart_asks_for_an_image(helm):
     with pytest.raises(CommandError, match="set `image`"):
         helm("template")

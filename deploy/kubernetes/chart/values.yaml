@@ -9,6 +9,10 @@ settings:
   # Name it, since the default is a share of the whole node's.
   memory: 2g
 
+# The port on the node's address for metrics and the status page, such as 7734. It is off with 0,
+# since the page shows apps' names to whoever reaches it.
+httpPort: 0
+
 # A Secret to mount at /etc/shuffled/secrets, for peers.key_file or the tls settings.
 secretName: ""
 

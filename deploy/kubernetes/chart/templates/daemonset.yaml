@@ -1,4 +1,5 @@
 {{- $opensDevices := and .Values.rdma.enabled (not .Values.rdma.resourceName) -}}
+{{- $httpPort := int .Values.httpPort -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -13,6 +14,11 @@ spec:
       labels: *labels
       annotations:
         checksum/settings: {{ include "shuffled.settings" . | sha256sum | quote }}
+        {{- if $httpPort }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: {{ quote $httpPort }}
+        prometheus.io/path: /metrics
+        {{- end }}
     spec:
       # Peers dial the node's own addresses, and leases follow clients' processes.
       hostNetwork: true
@@ -29,6 +35,12 @@ spec:
             - --config=/etc/shuffled/settings/shuffled.json
             {{- if not .Values.settings.listen }}
             - --listen=$(NODE_IP)
+            {{- end }}
+            {{- if $httpPort }}
+            # The brackets are for IPv6, and do no harm to IPv4.
+            - --http=[$(NODE_IP)]:{{ $httpPort }}
+          ports:
+            - {name: http, containerPort: {{ $httpPort }}}
             {{- end }}
           env:
             - name: NODE_IP
@@ -60,6 +72,14 @@ spec:
             failureThreshold: 150
           livenessProbe:
             exec: *status
+            timeoutSeconds: 10
+          readinessProbe:
+            {{- if $httpPort }}
+            httpGet: {path: /readyz, port: http}
+            {{- else }}
+            exec:
+              command: [shuffle-ctl, wait, --ready, --timeout, "1"]
+            {{- end }}
             timeoutSeconds: 10
           volumeMounts:
             - {name: settings, mountPath: /etc/shuffled/settings, readOnly: true}
