@@ -32,7 +32,12 @@ void Connection::attach(std::shared_ptr<Link> link) {
   link_->start({
       .on_message = [this](const std::string& message,
                            std::unique_ptr<Bulk> bulk) { on_message(message, std::move(bulk)); },
-      .on_failure = [this](const Error& error) { close(error); },
+      .on_failure =
+          [this](const Error& error) {
+            // This is also how a peer ends a connection that it has dialled and no longer needs.
+            const bool was_idle = handlers_.on_request && is_established_ && transfers_ == 0;
+            close(was_idle ? make_error(Code::kCancelled, error.message) : error);
+          },
   });
 }
 

@@ -182,3 +182,11 @@ def test_both_daemons_log_a_fetch_errors_id(start, put, get, refused, eventually
         (line,) = [line for line in daemon.log.read_text().splitlines() if error["id"] in line]
         assert cause in line
     assert reader.json("status")["failed"]["fetches"] == 1
+
+
+def test_a_peer_that_hangs_up_when_idle_is_not_down(start, put, get, eventually):
+    reader, source = start("--set", "peers.idle_timeout=100ms", "--set", "peers.timeout=1s"), start()
+    source.ctl(*put(b"x"))
+    reader.ctl(*get(), "--from", source.address)
+    eventually(lambda: source.json("peers")["peers"][0]["connections"] == 0)
+    assert source.json("peers")["peers"][0]["last_error"] == ""
