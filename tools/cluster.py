@@ -90,6 +90,10 @@ class Daemon:
             self.process.kill()
             return self.process.wait()
 
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
     def command(self, *words: object) -> list[str]:
         return [str(word) for word in (BIN / "shuffle-ctl", "--socket", self.socket, *words)]
 

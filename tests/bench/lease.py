@@ -1,11 +1,10 @@
 """Measures taking and returning a GPU, beside a lock file that holds a JSON table."""
 
 import json
-import statistics
 import sys
 from pathlib import Path
 
-from tests.bench.report import Row, options, report
+from tests.bench.report import Row, compare, options, report
 from tools.cluster import ROOT, Daemon, run, uninterrupted
 
 PROGRAM = ROOT / "bazel-bin" / "tests" / "bench" / "lease_rate"
@@ -20,10 +19,9 @@ def measure_clients(work: Path, daemon: Daemon, clients: int, rounds: int) -> li
         theirs.append(json.loads(run([PROGRAM, "file", work / "table", clients])))
     rows = []
     for figure, unit in FIGURES.items():
-        our, their = (statistics.median(one[figure] for one in runs) for runs in (ours, theirs))
-        ratio = our / their if figure == "rate" else their / our
         case = f"{figure}, {clients} {'client' if clients == 1 else 'clients'}"
-        rows.append(Row(case, "lock file", unit, round(our), round(their), round(ratio, 3)))
+        both = ([one[figure] for one in runs] for runs in (ours, theirs))
+        rows.append(compare(case, "lock file", unit, *both))
     return rows
 
 
@@ -37,7 +35,7 @@ def measure(work: Path, rounds: int) -> list[Row]:
 
 
 def main() -> int:
-    arguments = options("lease", __doc__).parse_args()
+    arguments = options("lease", __doc__, rounds=3).parse_args()
     return report(lambda work: measure(work, arguments.rounds), arguments.json)
 
 

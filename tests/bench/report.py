@@ -2,12 +2,15 @@
 
 import argparse
 import json
+import statistics
 import sys
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tools.cluster import CommandError, scratch_directory
+
+JSON_FIELDS = ("case", "baseline", "unit", "ours", "theirs", "ratio")
 
 
 @dataclass
@@ -20,15 +23,52 @@ class Row:
     ours: float
     theirs: float
     ratio: float
+    # The lowest and the highest of the rounds.
+    our_spread: str = ""
+    their_spread: str = ""
 
 
-def options(suite: str, description: str | None) -> argparse.ArgumentParser:
+def rounded(figure: float) -> float:
+    return round(figure) if figure >= 100 else float(f"{figure:.3g}")
+
+
+def compare(
+    case: str, baseline: str, unit: str, ours: Sequence[float], theirs: Sequence[float]
+) -> Row:
+    """Takes one figure for each round. More is better if the unit is a rate, and else less."""
+    our, their = statistics.median(ours), statistics.median(theirs)
+    ratio = our / their if unit.endswith("/s") else their / our
+    spreads = (f"{rounded(min(rounds))}-{rounded(max(rounds))}" for rounds in (ours, theirs))
+    return Row(case, baseline, unit, rounded(our), rounded(their), rounded(ratio), *spreads)
+
+
+def options(suite: str, description: str | None, rounds: int = 5) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"./dev bench {suite}", description=description)
-    parser.add_argument("--json", action="store_true", help="print only a list of rows")
     parser.add_argument(
-        "--rounds", type=int, default=3, choices=range(1, 10), metavar="N", help="default: 3"
+        "--json", action="store_true", help="print only a list of rows; spreads go to stderr"
+    )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        default=rounds,
+        choices=range(1, 10),
+        metavar="N",
+        help=f"default: {rounds}",
     )
     return parser
+
+
+def progress(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def table_of(rows: Sequence[Row]) -> str:
+    lines = [("CASE", "BASELINE", "UNIT", "OURS", "SPREAD", "THEIRS", "SPREAD", "RATIO")]
+    for row in rows:
+        ours, theirs = (str(row.ours), row.our_spread), (str(row.theirs), row.their_spread)
+        lines.append((row.case, row.baseline, row.unit, *ours, *theirs, f"{row.ratio:.2f}"))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def report(measure: Callable[[Path], list[Row]], as_json: bool) -> int:
@@ -41,13 +81,8 @@ def report(measure: Callable[[Path], list[Row]], as_json: bool) -> int:
     except CommandError as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
+    print(table_of(rows), file=sys.stderr if as_json else sys.stdout)
     if as_json:
-        print(json.dumps([asdict(row) for row in rows], indent=2))
-        return 0
-    case = 2 + max(len(row.case) for row in rows)
-    baseline = 2 + max(len(row.baseline) for row in rows)
-    print(f"{'CASE':<{case}}{'BASELINE':<{baseline}}{'OURS':>8}{'THEIRS':>8}{'RATIO':>8}  UNIT")
-    for row in rows:
-        figures = f"{row.ours:>8}{row.theirs:>8}{row.ratio:>8.2f}"
-        print(f"{row.case:<{case}}{row.baseline:<{baseline}}{figures}  {row.unit}")
+        listed = [{name: getattr(row, name) for name in JSON_FIELDS} for row in rows]
+        print(json.dumps(listed, indent=2))
     return 0

@@ -1,0 +1,70 @@
+"""What some processes spend on a piece of work."""
+
+import re
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.bench.report import Row, compare
+
+_SAMPLE_SECONDS = 0.1
+
+
+@dataclass
+class Run:
+    seconds: float = 0
+    gigabytes: float = 0
+    cpu_seconds: float = 0
+    peak_megabytes: float = 0
+
+    @property
+    def megabytes_per_second(self) -> float:
+        return 1000 * self.gigabytes / self.seconds
+
+
+def _cpu_seconds(pids: Iterable[int]) -> float:
+    # Linux's clock for all threads of a process, those that have ended too.
+    return sum(time.clock_gettime((~pid << 3) | 2) for pid in pids)
+
+
+def resident_megabytes(pids: Iterable[int]) -> float:
+    """File pages are left out, since they are the page cache. A window counts on both sides."""
+    status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
+    return sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))) * 1024 / 1e6
+
+
+@contextmanager
+def metered(pids: Sequence[int], gigabytes: float = 0) -> Iterator[Run]:
+    run, is_done = Run(gigabytes=gigabytes), threading.Event()
+
+    def sample() -> None:
+        run.peak_megabytes = max(run.peak_megabytes, resident_megabytes(pids))
+
+    def watch() -> None:
+        while not is_done.wait(_SAMPLE_SECONDS):
+            sample()
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        spent, started = _cpu_seconds(pids), time.perf_counter()
+        yield run
+        run.seconds = run.seconds or time.perf_counter() - started
+        run.cpu_seconds = _cpu_seconds(pids) - spent
+    finally:
+        is_done.set()
+        watcher.join()
+    sample()
+
+
+def cost_rows(case: str, baseline: str, ours: Sequence[Run], theirs: Sequence[Run]) -> list[Row]:
+    both = (ours, theirs)
+    cpu = ([run.cpu_seconds / run.gigabytes for run in runs] for runs in both)
+    memory = ([run.peak_megabytes for run in runs] for runs in both)
+    return [
+        compare(f"{case}: CPU", baseline, "s/GB", *cpu),
+        compare(f"{case}: peak memory", baseline, "MB", *memory),
+    ]

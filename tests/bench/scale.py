@@ -1,0 +1,165 @@
+"""Measures what many outputs and many peers cost. Every block that is fetched is compared."""
+
+import signal
+import statistics
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import shuffled_client
+from shuffled_client import Location, Output
+from tests.bench.meter import metered, resident_megabytes
+from tests.bench.page_cache import evict
+from tests.bench.report import Row, compare, options, progress, report, rounded
+from tools.chaos.usage import descriptors
+from tools.cluster import CommandError, Daemon, cluster
+
+OUTPUTS = PARTITIONS = 10_000
+RESTART_SECONDS = 10
+NODES, MAPS_ON_NODE, BLOCK_BYTES = 32, 4, 256 * 1024
+CROWD = 300
+# What a thousand nodes are held against: a node's default memory budget at its largest, the
+# systemd unit's limit on descriptors, and the default `peers.timeout`.
+ALLOWANCES = {"MB": 4295, "descriptors": 1_048_576, "s": 10}
+
+
+def within(case: str, limit: str, unit: str, figure: float, most: float) -> Row:
+    return Row(case, limit, unit, rounded(figure), rounded(most), rounded(most / figure))
+
+
+def check_stamps(daemon: Daemon, partition: int) -> None:
+    outputs = [Output(Location(""), map_id, PARTITIONS, 0) for map_id in range(OUTPUTS)]
+    with shuffled_client.connect(daemon.socket) as client:
+        blocks = client.app("shuffle-ctl-bench").shuffle(0).fetch(outputs, partition)
+        found = [int.from_bytes(block.data, "little") for block in blocks]
+    if found != [map_id << 32 | partition for map_id in range(OUTPUTS)]:
+        raise CommandError(f"partition {partition} is wrong after a restart")
+
+
+def measure_outputs(work: Path, rounds: int) -> list[Row]:
+    case = f"{OUTPUTS} outputs of {PARTITIONS} partitions"
+    progress(case)
+    with cluster(work, 1) as (daemon,):
+        shape = ["--blocks", OUTPUTS * PARTITIONS, "--maps", OUTPUTS, "--block-size", 8]
+        with metered([daemon.pid]) as run:
+            daemon.ctl("bench", *shape, "--keep", "--seconds", 0)
+        budget = daemon.json("status")["memory"]["budget_bytes"] / 1e6
+        restarts = []
+        for number in range(rounds):
+            daemon.stop(signal.SIGKILL)
+            evict(work)
+            started = time.perf_counter()
+            daemon.start()
+            restarts.append(time.perf_counter() - started)
+            check_stamps(daemon, PARTITIONS - 1 - 997 * number)
+    return [
+        within(f"{case}: peak memory", "the budget", "MB", run.peak_megabytes, budget),
+        compare(f"{case}: cold restart", "the target", "s", restarts, [RESTART_SECONDS]),
+    ]
+
+
+def block_of(map_id: int, partition: int, size: int) -> bytes:
+    return f"{map_id:07} {partition:07} ".encode() * (size // 16)
+
+
+def read_all(shuffle: shuffled_client.Shuffle, outputs: list[Output], partition: int) -> None:
+    for output, block in zip(outputs, shuffle.fetch(outputs, partition), strict=True):
+        if block.data != block_of(output.map_id, partition, output.size // output.partition_count):
+            raise CommandError(f"partition {partition} of map {output.map_id} is wrong")
+
+
+def peer_rows(case: str, peers: int, grown: dict[str, float]) -> list[Row]:
+    """`grown` is what one daemon spent on all its peers."""
+    rows = []
+    for unit, total in grown.items():
+        name = {"MB": "memory", "s": "connecting"}.get(unit, unit)
+        for count, label in ((1, "each peer"), (999, "1,000 nodes, by extrapolation")):
+            figure, most = total / peers * count, ALLOWANCES[unit] / 999 * count
+            rows.append(within(f"{case}: {name}, {label}", "a node's allowance", unit, figure, most))
+    return rows
+
+
+def measure_all_to_all(work: Path) -> list[Row]:
+    case = f"{NODES} daemons, all to all"
+    progress(case)
+    with ExitStack() as stack:
+        daemons = stack.enter_context(cluster(work, NODES))
+        clients = [stack.enter_context(shuffled_client.connect(each.socket)) for each in daemons]
+        shuffles = [client.app("scale").shuffle(0) for client in clients]
+        outputs = [
+            shuffles[map_id // MAPS_ON_NODE].publish(
+                map_id, [block_of(map_id, partition, BLOCK_BYTES) for partition in range(NODES)]
+            )
+            for map_id in range(NODES * MAPS_ON_NODE)
+        ]
+        pids = [daemon.pid for daemon in daemons]
+        memory, files = resident_megabytes(pids), sum(len(descriptors(each)) for each in daemons)
+        # One daemon connects to each of the others in turn, while nothing else runs.
+        firsts = []
+        for output in outputs[MAPS_ON_NODE::MAPS_ON_NODE]:
+            started = time.perf_counter()
+            read_all(shuffles[0], [output], 0)
+            firsts.append(time.perf_counter() - started)
+        # Twice each, so that both workers of every daemon connect. Renewing opens the other lane.
+        with ThreadPoolExecutor(NODES) as pool:
+            for _ in range(2):
+                list(pool.map(lambda node: read_all(shuffles[node], outputs, node), range(NODES)))
+        for client in clients:
+            for _ in range(2):
+                client.app("scale").renew([output.location for output in outputs])
+        grown = {
+            "MB": (resident_megabytes(pids) - memory) / NODES,
+            "descriptors": (sum(len(descriptors(each)) for each in daemons) - files) / NODES,
+            "s": statistics.median(firsts) * (NODES - 1),
+        }
+    return peer_rows(case, NODES - 1, grown)
+
+
+def measure_crowd(work: Path) -> list[Row]:
+    """With one worker, so that all the peers are on it."""
+    case = f"one worker serves {CROWD} peers"
+    progress(case)
+    with ExitStack() as stack:
+        (source,) = stack.enter_context(cluster(work / "source", 1, "--workers", 1))
+        readers = stack.enter_context(cluster(work, CROWD, "--workers", 1, "--memory", "32m"))
+        client = stack.enter_context(shuffled_client.connect(source.socket))
+        blocks = [block_of(0, partition, BLOCK_BYTES) for partition in range(CROWD)]
+        output = client.app("scale").shuffle(0).publish(0, blocks)
+        memory, files = resident_megabytes([source.pid]), len(descriptors(source))
+
+        def read(node: int) -> None:
+            with shuffled_client.connect(readers[node].socket) as own:
+                read_all(own.app("scale").shuffle(0), [output], node)
+
+        started = time.perf_counter()
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(read, range(CROWD)))
+        grown = {
+            "MB": resident_megabytes([source.pid]) - memory,
+            "descriptors": len(descriptors(source)) - files,
+            "s": time.perf_counter() - started,
+        }
+        if sum(peer["connections"] > 0 for peer in source.json("peers")["peers"]) != CROWD:
+            raise CommandError(f"the {CROWD} peers were not all connected at once")
+    return peer_rows(case, CROWD, grown)
+
+
+def main() -> int:
+    parser = options("scale", __doc__)
+    parser.add_argument("--only", choices=["outputs", "all-to-all", "crowd"])
+    arguments = parser.parse_args()
+    parts = {
+        "outputs": lambda work: measure_outputs(work, arguments.rounds),
+        "all-to-all": measure_all_to_all,
+        "crowd": measure_crowd,
+    }
+    names = [arguments.only] if arguments.only else list(parts)
+    return report(
+        lambda work: [row for name in names for row in parts[name](work / name)], arguments.json
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
