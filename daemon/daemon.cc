@@ -13,6 +13,7 @@
 #include "daemon/monitor/routes.h"
 #include "daemon/peer/peer_server.h"
 #include "daemon/service_manager.h"
+#include "daemon/transport/direct_transport.h"
 #include "daemon/transport/tls_transport.h"
 #include "daemon/transport/ucx_transport.h"
 
@@ -37,6 +38,7 @@ class Daemon {
   ~Daemon() {
     http_.reset();
     if (transport_) transport_->stop_listening();
+    if (direct_) direct_->stop_listening();
     // Before the API, whose handlers may be waiting for a peer.
     if (peer_client_) peer_client_->stop();
     api_.reset();
@@ -49,6 +51,7 @@ class Daemon {
     wait_for_zero(counters_.open_fetches);
     wait_for_zero(counters_.open_windows);
     buffers_.reset();
+    direct_.reset();
     transport_.reset();
     if (!store_) return;
     if (const Status marked = store_->directories().mark_stopped(); !marked) {
@@ -69,6 +72,7 @@ class Daemon {
     if (binding) SHUFFLED_TRY(listen_for_peers(*binding, self));
     peer_client_.emplace(loops_, transport_.get(), peer_table_, peer_timeouts(), secrets_.trust(),
                          self);
+    if (direct_ && binding) peer_client_->use_direct(*direct_, binding->devices);
     const ClientLimits limits{config_.most_clients, config_.most_user_clients,
                               std::max(config_.memory / 4, 64 * kMiB)};
     node_.emplace(self.address, binding ? binding->interface : "", config_.scratch_dir,
@@ -179,12 +183,31 @@ class Daemon {
     if (!port) {
       return fail_in(std::format("cannot listen on {}", binding.address.to_string()), port.error());
     }
-    self.address = advertised_address(config_, binding, *port).to_string();
-    PeerIdentity identity{self, {self.address}};
-    for (const std::string& ip : binding.ips)
+    const HostPort advertised = advertised_address(config_, binding, *port);
+    self.address = advertised.to_string();
+    PeerIdentity identity{self, {self.address}, listen_directly(binding)};
+    identity.endpoints.insert(HostPort{advertised.host, identity.direct_port}.to_string());
+    for (const std::string& ip : binding.ips) {
       identity.endpoints.insert(HostPort{ip, *port}.to_string());
+      identity.endpoints.insert(HostPort{ip, identity.direct_port}.to_string());
+    }
     peer_server_->start(identity);
     return {};
+  }
+
+  // Returns the port, or 0. It is picked as UCX picks its own, so the same firewall rules fit it.
+  std::uint16_t listen_directly(const Binding& binding) {
+    if (!config_.uses_direct_port || !uses_tcp(setup_.ucx)) return 0;
+    direct_ = make_direct_transport(loops_, binding.interface);
+    const auto [first, last] = tcp_port_range(setup_.ucx);
+    for (int candidate = last; candidate >= first; --candidate) {
+      const auto port = direct_->listen(
+          {asio::ip::make_address(binding.address.host), static_cast<std::uint16_t>(candidate)},
+          std::bind_front(&PeerServer::accept, peer_server_.get()));
+      if (port) return *port;
+    }
+    log::warning("no port is left in 'ucx.TCP_PORT_RANGE', so serving by TCP is slower; add one");
+    return 0;
   }
 
   // Tasks that are finishing may use these until the loops have stopped.
@@ -203,6 +226,7 @@ class Daemon {
   std::unique_ptr<lease::Keeper> leases_;
   std::optional<inventory::Inventory> inventory_;
   std::unique_ptr<Transport> transport_;
+  std::unique_ptr<Transport> direct_;
   std::unique_ptr<BufferPool> buffers_;
   std::unique_ptr<PeerServer> peer_server_;
   std::optional<PeerClient> peer_client_;

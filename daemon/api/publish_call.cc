@@ -11,6 +11,8 @@ using Request = v1::PublishRequest;
 
 // The client fills one region while the daemon writes another, and the third absorbs jitter.
 constexpr std::size_t kRegionsLent = 3;
+// A writer holds its regions for as long as its task runs, and small ones stay in the cache.
+constexpr std::size_t kLargestRegion = kMiB;
 // An inline append exists twice for a moment: as gRPC received it, and parsed.
 constexpr std::size_t kInlineCopies = 2;
 constexpr std::size_t kReserve = 160 * kKiB;
@@ -181,8 +183,8 @@ class Publish {
   }
 
   v1::PublishResponse lend_regions() {
-    // Small, since a writer holds its regions for as long as its task runs.
-    const std::size_t size = std::min(window_->size() / (2 * kRegionsLent), node_.batch_size / 2);
+    const std::size_t size =
+        std::min({window_->size() / (2 * kRegionsLent), node_.batch_size / 2, kLargestRegion});
     v1::PublishResponse response;
     while (lent_.size() < kRegionsLent) {
       auto region = window_->lend(kMaxPieceBytes, size);

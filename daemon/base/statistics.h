@@ -30,6 +30,7 @@ struct Counters {
   Counter fetched_local_bytes;
   Counter fetched_remote_bytes;
   Counter served_bytes;
+  Counter spliced_bytes;
   Counter window_bytes;
   Counter inline_bytes;
 

@@ -47,6 +47,7 @@ struct Config {
   std::chrono::milliseconds app_max_idle_timeout = std::chrono::days(7);
   std::chrono::milliseconds peer_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds peer_idle_timeout = std::chrono::minutes(5);
+  bool uses_direct_port = true;
   // Empty for the listen address's subnet.
   std::vector<std::string> allowed_peers;
   std::filesystem::path cluster_key_file;

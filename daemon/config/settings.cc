@@ -245,6 +245,7 @@ std::span<const Setting> all_settings() {
       duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),
       duration("peers.timeout", &Config::peer_timeout, 100ms, 1h),
       duration("peers.idle_timeout", &Config::peer_idle_timeout, 100ms, kYear),
+      flag("peers.direct", &Config::uses_direct_port),
       {"peers.allow", read_allowed_peers,
        [](const Config& config) { return Json(config.allowed_peers); }},
       optional_path("peers.key_file", &Config::cluster_key_file),

@@ -51,11 +51,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Task<Status> receive(Bulk& bulk, Buffer into);
   Task<Status> reply(std::uint64_t call_id, wire::Frame frame, Buffer bulk = {});
 
+  // For one that has been replaced. It closes once the calls that it has are done.
+  void retire() { timeouts_.idle = {}; }
   // Fails every call with `reason`. Only the first one counts.
   void close(const Error& reason);
 
   Loop& loop() const { return loop_; }
   const std::string& address() const { return address_; }
+  const Link& link() const { return *link_; }
   bool is_established() const { return is_established_; }
   bool is_closed() const { return closed_.has_value(); }
 

@@ -17,6 +17,7 @@ Result<wire::Frame> Greeter::answer_hello(const wire::Hello& hello, const PeerId
   SHUFFLED_TRY(check_hello(hello));
   hello_ = hello;
   wire::Frame reply = hello_frame(self.location);
+  reply.mutable_hello()->set_direct_port(self.direct_port);
   if (trust_.keys.all().empty()) {
     is_believed_ = true;
     return reply;

@@ -14,6 +14,7 @@ struct PeerIdentity {
   Location location;
   // Every "IP:PORT" that a peer may have dialled.
   std::set<std::string> endpoints;
+  std::uint16_t direct_port = 0;
 };
 
 class Greeter {

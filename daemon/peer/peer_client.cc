@@ -5,6 +5,7 @@
 #include <boost/asio/use_awaitable.hpp>
 
 #include "common/checksum.h"
+#include "daemon/base/log.h"
 
 namespace shuffled {
 namespace {
@@ -64,6 +65,11 @@ PeerClient::PeerClient(Loops& loops, Transport* transport, PeerTable& table, Pee
       trust_(trust),
       self_(std::move(self)),
       per_loop_(loops.size()) {}
+
+void PeerClient::use_direct(Transport& direct, std::vector<std::string> interfaces) {
+  direct_ = &direct;
+  direct_interfaces_ = std::move(interfaces);
+}
 
 bool PeerClient::is_local(const Location& location) const {
   if (!location.node_id.empty()) return location.node_id == self_.node_id;
@@ -144,6 +150,9 @@ void PeerClient::stop() {
     loops_[index].run_and_wait([&state = per_loop_[index]] {
       state.is_stopped = true;
       for (const auto& [key, connection] : std::exchange(state.connections, {})) {
+        state.in_passing.insert(connection);
+      }
+      for (const auto& connection : std::exchange(state.in_passing, {})) {
         connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
       }
     });
@@ -210,29 +219,63 @@ Result<std::shared_ptr<Connection>> PeerClient::connection_to(Loop& loop,
                 "allows",
                 address, trust_.most_connections);
   }
-  auto connection = std::make_shared<Connection>(loop, table_, timeouts_, address);
-  state.connections.emplace(key, connection);
-  connection->start(
-      {.on_closed = [&state, key](const Error& /*reason*/) { state.connections.erase(key); }});
-  loop.spawn(connect(connection, std::move(*parsed)));
+  auto connection = state.connections[key] = new_connection(loop, address, lane);
+  loop.spawn(connect(connection, std::move(*parsed), lane));
   return connection;
 }
 
-Task<> PeerClient::connect(std::shared_ptr<Connection> connection, HostPort address) {
-  // Closed, it may have outlived this object.
-  if (connection->is_closed()) co_return;
-  const Status connected = co_await shake_hands(*connection, address);
-  if (!connected) connection->close(connected.error());
+std::shared_ptr<Connection> PeerClient::new_connection(Loop& loop, const std::string& address,
+                                                       Lane lane) {
+  auto connection = std::make_shared<Connection>(loop, table_, timeouts_, address);
+  const auto forget = [&state = per_loop_[loop.index()], key = std::pair(address, lane),
+                       connection](const Error& /*reason*/) {
+    if (state.in_passing.erase(connection) == 0) state.connections.erase(key);
+  };
+  connection->start({.on_closed = forget});
+  return connection;
 }
 
-Task<Status> PeerClient::shake_hands(Connection& connection, const HostPort& address) {
+// A closed connection may have outlived this object, so that is checked after each wait.
+Task<> PeerClient::connect(std::shared_ptr<Connection> connection, HostPort address, Lane lane) {
+  if (connection->is_closed()) co_return;
   const auto endpoint =
-      co_await resolve(connection.loop(), address, self_.address.starts_with('['));
-  SHUFFLED_CO_TRY(endpoint);
-  if (connection.is_closed()) co_return Status();
-  SHUFFLED_CO_TRY(trust_.check_allowed(endpoint->address()));
+      co_await resolve(connection->loop(), address, self_.address.starts_with('['));
+  if (!endpoint) connection->close(endpoint.error());
+  if (connection->is_closed()) co_return;
+  const auto direct_port = co_await shake_hands(*connection, *transport_, *endpoint);
+  if (!direct_port) connection->close(direct_port.error());
+  if (connection->is_closed() || lane != Lane::kBulk || *direct_port == 0) co_return;
+  const Route route = connection->link().route();
+  if (route.transport == "tcp" && std::ranges::contains(direct_interfaces_, route.device)) {
+    co_await move_to_direct(connection, {endpoint->address(), *direct_port});
+  }
+}
+
+// Pulls go by UCX meanwhile, so a port that a firewall hides costs only speed.
+Task<> PeerClient::move_to_direct(std::shared_ptr<Connection> current, tcp::endpoint port) {
+  PerLoop& state = per_loop_[current->loop().index()];
+  const auto direct = new_connection(current->loop(), current->address(), Lane::kBulk);
+  state.in_passing.insert(direct);
+  const auto connected = co_await shake_hands(*direct, *direct_, port);
+  if (!connected && !current->is_closed()) {
+    log::warning("peer {} is not reached on its port {}, so pulls are slower: {}",
+                 current->address(), port.port(), connected.error().message);
+  }
+  if (!connected || current->is_closed()) {
+    direct->close(make_error(Code::kCancelled, "it is not needed"));
+    co_return;
+  }
+  state.in_passing.erase(direct);
+  state.in_passing.insert(current);
+  state.connections[{current->address(), Lane::kBulk}] = direct;
+  current->retire();
+}
+
+Task<Result<std::uint16_t>> PeerClient::shake_hands(Connection& connection, Transport& transport,
+                                                    tcp::endpoint address) {
+  SHUFFLED_CO_TRY(trust_.check_allowed(address.address()));
   const std::vector<std::string> keys = trust_.keys.all();
-  auto link = transport_->dial(connection.loop(), *endpoint);
+  auto link = transport.dial(connection.loop(), address);
   SHUFFLED_CO_TRY(link);
   connection.attach(std::move(*link));
   wire::Frame hello = hello_frame(self_);
@@ -242,11 +285,12 @@ Task<Status> PeerClient::shake_hands(Connection& connection, const HostPort& add
   if (!keys.empty()) {
     const Transcript transcript{
         hello.hello().challenge(), reply->frame.hello().challenge(),
-        HostPort{endpoint->address().to_string(), address.port}.to_string()};
+        HostPort{address.address().to_string(), address.port()}.to_string()};
     const Status proved = co_await exchange_proofs(connection, keys.front(), transcript);
     SHUFFLED_CO_TRY(proved);
   }
-  co_return connection.establish(reply->frame.hello());
+  SHUFFLED_CO_TRY(connection.establish(reply->frame.hello()));
+  co_return static_cast<std::uint16_t>(reply->frame.hello().direct_port());
 }
 
 }  // namespace shuffled

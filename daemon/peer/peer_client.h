@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "daemon/peer/connection.h"
@@ -24,6 +25,10 @@ class PeerClient {
   // With no transport, every call fails and says why.
   PeerClient(Loops& loops, Transport* transport, PeerTable& table, PeerTimeouts timeouts,
              const PeerTrust& trust, Location self);
+
+  // Pulls from a peer that UCX reaches by TCP on one of these interfaces then move to that peer's
+  // direct port. Call it before any other.
+  void use_direct(Transport& direct, std::vector<std::string> interfaces);
 
   bool is_local(const Location& location) const;
 
@@ -48,6 +53,8 @@ class PeerClient {
   enum class Lane : std::uint8_t { kControl, kBulk };
   struct PerLoop {
     std::map<std::pair<std::string, Lane>, std::shared_ptr<Connection>> connections;
+    // Those that are about to replace one of the above, or have been replaced.
+    std::set<std::shared_ptr<Connection>> in_passing;
     bool is_stopped = false;
   };
   struct Answer {
@@ -60,11 +67,17 @@ class PeerClient {
   Failure failure_at(const Loop& loop, const Location& target, Error error) const;
   Result<std::shared_ptr<Connection>> connection_to(Loop& loop, const std::string& address,
                                                     Lane lane);
-  Task<> connect(std::shared_ptr<Connection> connection, HostPort address);
-  Task<Status> shake_hands(Connection& connection, const HostPort& address);
+  std::shared_ptr<Connection> new_connection(Loop& loop, const std::string& address, Lane lane);
+  Task<> connect(std::shared_ptr<Connection> connection, HostPort address, Lane lane);
+  Task<> move_to_direct(std::shared_ptr<Connection> current, asio::ip::tcp::endpoint port);
+  // Returns the peer's direct port, or 0.
+  Task<Result<std::uint16_t>> shake_hands(Connection& connection, Transport& transport,
+                                          asio::ip::tcp::endpoint address);
 
   Loops& loops_;
   Transport* transport_;
+  Transport* direct_ = nullptr;
+  std::vector<std::string> direct_interfaces_;
   PeerTable& table_;
   PeerTimeouts timeouts_;
   const PeerTrust& trust_;

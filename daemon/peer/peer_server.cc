@@ -201,10 +201,12 @@ Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request
   --session.queued_pulls;
   if (connection.is_closed()) co_return fail(Code::kUnavailable, "the connection was lost");
 
-  const Buffer buffer = loan->buffer();
+  Buffer buffer = loan->buffer();
+  const auto splices = connection.link().takes_splices() ? std::make_shared<Splices>() : nullptr;
+  buffer.splices = splices.get();
   const std::size_t room = std::min<std::size_t>(buffer.bytes.size(), request.pull().capacity());
-  auto gather = [&store = parts_.store, selection = std::move(*selection), loan, room] {
-    return store.gather(selection, loan->buffer().bytes.first(room));
+  auto gather = [&store = parts_.store, selection = std::move(*selection), loan, room, splices] {
+    return store.gather(selection, loan->buffer().bytes.first(room), splices.get());
   };
   const auto layout =
       co_await parts_.disk.readers.compute(connection.loop(), flow, std::move(gather));
@@ -212,6 +214,7 @@ Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request
   if (!layout && loan.use_count() > 1) loan->write_off();
   SHUFFLED_CO_TRY(layout);
   parts_.counters.served_bytes += layout->data_size;
+  if (splices) parts_.counters.spliced_bytes += splices->size();
   step.emplace(parts_.counters.sending);
   co_return co_await connection.reply(request.call_id(), pulled_frame(*layout),
                                       buffer.first(layout->total_size()));

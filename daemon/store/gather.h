@@ -1,15 +1,24 @@
 // Copies the selected blocks of many outputs into one batch.
 #pragma once
 
+#include "daemon/base/splices.h"
 #include "daemon/store/batch.h"
 #include "daemon/store/mapping_cache.h"
 #include "daemon/store/shuffle.h"
 
 namespace shuffled {
 
+struct GatherParts {
+  MappingCache& mappings;
+  // How much of the page cache a shuffle may fill with blocks that nobody has asked for yet.
+  std::size_t read_ahead_bytes;
+  // If set, it takes large blocks, and their places in the batch are left as they are.
+  Splices* splices;
+};
+
 // Fills `into`, which has at least kMinBatchBytes. A failure after the first piece only ends the
 // batch early, and the next call reports it. May block on the disk.
-Result<BatchLayout> gather(const Shuffle& shuffle, MappingCache& mappings,
+Result<BatchLayout> gather(const Shuffle& shuffle, const GatherParts& parts,
                            const Selection& selection, MutableBytes into);
 
 }  // namespace shuffled

@@ -19,6 +19,11 @@ Bytes entry_bytes(const format::CommitRecord& record, Bytes mapped, std::uint64_
                         sizeof(format::IndexEntry));
 }
 
+bool is_plausible(const format::IndexEntry& entry, const format::CommitRecord& record) {
+  return entry.length > 0 && entry.length <= kMaxPieceBytes &&
+         entry.file_offset <= record.index_offset - entry.length;
+}
+
 }  // namespace
 
 OutputReader::OutputReader(const StoredOutput& output, Bytes mapped)
@@ -26,30 +31,27 @@ OutputReader::OutputReader(const StoredOutput& output, Bytes mapped)
       mapped_(mapped),
       seed_(format::seed_of(output.segment->id, output.record.map_id)) {}
 
-void OutputReader::prefetch_entry(const StoredOutput& output, Bytes mapped,
-                                  std::uint32_t partition) {
-  // A prefetch never faults, so it needs no guard.
-  const std::uint64_t position = likely_position(output.record, partition);
-  if (position < output.record.piece_count) {
-    __builtin_prefetch(entry_bytes(output.record, mapped, position).data());
-  }
+Bytes OutputReader::likely_entries(const StoredOutput& output, Bytes mapped,
+                                   PartitionRange partitions) {
+  const format::CommitRecord& record = output.record;
+  // With the entry that says where they end.
+  const std::uint64_t end =
+      std::min(likely_position(record, partitions.end) + 1, record.piece_count);
+  const std::uint64_t begin = std::min(likely_position(record, partitions.begin), end);
+  return mapped.subspan(record.index_offset + begin * sizeof(format::IndexEntry),
+                        (end - begin) * sizeof(format::IndexEntry));
 }
 
-void OutputReader::prefetch_piece(const StoredOutput& output, Bytes mapped,
-                                  std::uint32_t partition) {
-  // Enough to start the page walk, and the processor's own prefetcher.
-  constexpr std::uint64_t kCacheLine = 64;
-  constexpr std::uint64_t kAhead = 4 * kCacheLine;
+Bytes OutputReader::likely_piece(const StoredOutput& output, Bytes mapped,
+                                 std::uint32_t partition) {
   const std::uint64_t position = likely_position(output.record, partition);
   format::IndexEntry entry;
   if (position == output.record.piece_count ||
       !guarded_copy(&entry, entry_bytes(output.record, mapped, position)) ||
-      entry.file_offset > mapped.size() - kAhead) {
-    return;
+      !is_plausible(entry, output.record)) {
+    return {};
   }
-  for (std::uint64_t line = 0; line < kAhead; line += kCacheLine) {
-    __builtin_prefetch(&mapped[entry.file_offset + line]);
-  }
+  return mapped.subspan(entry.file_offset, entry.length);
 }
 
 bool OutputReader::seek(std::uint32_t partition, std::uint64_t offset) {
@@ -74,8 +76,8 @@ bool OutputReader::seek(std::uint32_t partition, std::uint64_t offset) {
   return load(low);
 }
 
-bool OutputReader::copy_piece(std::byte* to) {
-  faulted_ = !guarded_copy(to, mapped_.subspan(piece_.file_offset, piece_.length));
+bool OutputReader::copy(std::uint64_t file_offset, MutableBytes to) {
+  faulted_ = !guarded_copy(to.data(), mapped_.subspan(file_offset, to.size()));
   return !faulted_;
 }
 
@@ -88,8 +90,7 @@ bool OutputReader::load(std::uint64_t position) {
   }
   faulted_ = !guarded_copy(&piece_, entry_bytes(record, mapped_, position));
   return !faulted_ && format::is_intact(piece_, seed_ + static_cast<std::uint32_t>(position)) &&
-         piece_.length > 0 && piece_.length <= kMaxPieceBytes &&
-         piece_.file_offset <= record.index_offset - piece_.length;
+         is_plausible(piece_, record);
 }
 
 Failure OutputReader::failure() const {
@@ -123,10 +124,8 @@ bool is_damaged(const StoredOutput& output, MappingCache& mappings) {
     const format::IndexEntry& piece = reader.piece();
     next_step_waits_on(&health);
     if (piece.partition == output.record.partition_count) return false;
-    if (!reader.copy_piece(buffer.data()) ||
-        checksum_of(std::span(buffer).first(piece.length)) != piece.data_checksum) {
-      break;
-    }
+    const MutableBytes bytes = std::span(buffer).first(piece.length);
+    if (!reader.copy(piece.file_offset, bytes) || checksum_of(bytes) != piece.data_checksum) break;
   }
   return true;
 }

@@ -14,15 +14,16 @@ class OutputReader {
   // `mapped` is the start of the segment, and covers the output.
   OutputReader(const StoredOutput& output, Bytes mapped);
 
-  // These start loading what a read of this partition will most likely need. The second one reads
-  // the entry that the first one asked for.
-  static void prefetch_entry(const StoredOutput& output, Bytes mapped, std::uint32_t partition);
-  static void prefetch_piece(const StoredOutput& output, Bytes mapped, std::uint32_t partition);
+  // Guesses at what a read will need, for loading it early. The second one reads an index entry,
+  // and is empty if it cannot.
+  static Bytes likely_entries(const StoredOutput& output, Bytes mapped, PartitionRange partitions);
+  static Bytes likely_piece(const StoredOutput& output, Bytes mapped, std::uint32_t partition);
 
   // Moves to the first piece at or after this place.
   [[nodiscard]] bool seek(std::uint32_t partition, std::uint64_t offset);
   [[nodiscard]] bool advance() { return load(position_ + 1); }
-  [[nodiscard]] bool copy_piece(std::byte* to);
+  // Only for the bytes of pieces that it has been at.
+  [[nodiscard]] bool copy(std::uint64_t file_offset, MutableBytes to);
 
   // Past the last piece, its partition is the output's partition count.
   const format::IndexEntry& piece() const { return piece_; }

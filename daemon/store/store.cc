@@ -22,6 +22,7 @@ Result<std::unique_ptr<Store>> Store::open(const StoreOptions& options, Budget& 
 Store::Store(DataDirectories directories, const StoreOptions& options, Budget& budget)
     : directories_(std::move(directories)),
       most_partitions_(options.most_partitions),
+      read_ahead_bytes_(budget.limit() / 2),
       accounts_(budget, options.quotas),
       mappings_(options.max_mappings),
       registry_(options.idle_timeouts, accounts_) {}
@@ -48,11 +49,11 @@ Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app, Uid
                                         std::move(in_turn), mappings_, leftovers_);
 }
 
-Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into) {
+Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into, Splices* splices) {
   SHUFFLED_CHECK(!selection.map_ids.empty());
   Result<BatchLayout> batch;
   if (const auto shuffle = registry_.find(selection.app, selection.shuffle)) {
-    batch = shuffled::gather(*shuffle, mappings_, selection, into);
+    batch = shuffled::gather(*shuffle, {mappings_, read_ahead_bytes_, splices}, selection, into);
   } else {
     batch = fail(Code::kNotFound,
                  "map {} of shuffle {}: app '{}' has no such shuffle there; it was never "

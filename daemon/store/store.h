@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/base/splices.h"
 #include "daemon/store/batch.h"
 #include "daemon/store/data_directories.h"
 #include "daemon/store/mapping_cache.h"
@@ -42,7 +43,8 @@ class Store {
                                                      const OutputName& name);
 
   // These may block on the disk.
-  Result<BatchLayout> gather(const Selection& selection, MutableBytes into);
+  Result<BatchLayout> gather(const Selection& selection, MutableBytes into,
+                             Splices* splices = nullptr);
   Result<Usage> remove(const AppKey& app, std::optional<ShuffleId> shuffle);
   // Checks the directories, removes expired apps, and drops idle mappings.
   void sweep(Registry::Time now);
@@ -54,6 +56,7 @@ class Store {
 
   DataDirectories directories_;
   const std::uint32_t most_partitions_;
+  const std::size_t read_ahead_bytes_;
   Accounts accounts_;
   MappingCache mappings_;
   Leftovers leftovers_;

@@ -8,6 +8,8 @@
 
 namespace shuffled {
 
+class Splices;
+
 // Keeps memory known to the network device. It must outlive every transfer that uses it, and must
 // not outlive its transport.
 class Registration {
@@ -19,8 +21,10 @@ struct Buffer {
   MutableBytes bytes;
   // Without one, the transport registers the bytes for each transfer, which is slow.
   const Registration* registration = nullptr;
+  // Bytes that take the place of some of these. Only for sending, on a link that takes them.
+  const Splices* splices = nullptr;
 
-  Buffer first(std::size_t size) const { return {bytes.first(size), registration}; }
+  Buffer first(std::size_t size) const { return {bytes.first(size), registration, splices}; }
 };
 
 class Registrar {

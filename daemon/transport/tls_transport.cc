@@ -1,105 +1,105 @@
 #include "daemon/transport/tls_transport.h"
 
-#include <boost/asio/redirect_error.hpp>
-#include <boost/asio/use_awaitable.hpp>
-#include <csignal>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 
-#include "daemon/base/log.h"
-#include "daemon/transport/tls_link.h"
+#include "daemon/transport/stream_transport.h"
 
 namespace shuffled {
 namespace {
 
 using asio::ip::tcp;
 
-class TlsTransport : public Transport {
+// OpenSSL works on the socket itself, which spares the two copies that Asio's own TLS stream makes.
+class TlsLink : public StreamLink {
  public:
-  TlsTransport(Loops& loops, std::shared_ptr<const TlsCredentials> credentials,
-               std::string interface)
-      : loops_(loops),
+  TlsLink(Ends ends, std::shared_ptr<const TlsCredentials> credentials)
+      : StreamLink(std::move(ends)),
         credentials_(std::move(credentials)),
-        route_{"tls", std::move(interface)},
-        acceptor_(loops[0].context()),
-        stopped_(loops[0]) {}
-  TlsTransport(const TlsTransport&) = delete;
-  TlsTransport& operator=(const TlsTransport&) = delete;
-  ~TlsTransport() override { TlsTransport::stop_listening(); }
+        trust_epoch_(credentials_->trust_epoch()),
+        session_(credentials_->new_session()) {}
 
-  std::string name() const override { return route_.transport; }
-  std::vector<std::string> devices() const override { return {route_.device}; }
-
-  Result<std::unique_ptr<Registration>> register_memory(MutableBytes /*memory*/) override {
-    return nullptr;
-  }
-
-  Result<std::uint16_t> listen(const tcp::endpoint& address, Accept accept) override {
-    try {
-      acceptor_ = tcp::acceptor(loops_[0].context(), address, /*reuse_addr=*/true);
-    } catch (const boost::system::system_error& error) {
-      const bool is_busy = error.code() == asio::error::address_in_use;
-      return fail(Code::kFailedPrecondition, "{}",
-                  is_busy ? "the port is in use" : error.code().message());
-    }
-    const std::uint16_t port = acceptor_.local_endpoint().port();
-    accept_ = std::move(accept);
-    is_accepting_ = true;
-    loops_[0].spawn(accept_all());
-    return port;
-  }
-
-  void stop_listening() override {
-    loops_[0].run_and_wait(close_acceptor());
-    // Some sockets may be on their way to other loops.
-    for (std::size_t index = 0; index < loops_.size(); ++index) loops_[index].run_and_wait([] {});
-  }
-
-  Result<std::shared_ptr<Link>> dial(Loop& loop, const tcp::endpoint& address) override {
-    tcp::socket socket(loop.context());
-    boost::system::error_code error;
-    socket.open(address.protocol(), error);
-    if (error) {
-      return fail(Code::kResourceExhausted, "cannot make a socket: {}", error.message());
-    }
-    return make_tls_link(loop, std::move(socket), address, credentials_, route_);
-  }
+  bool has_session() const { return session_ != nullptr; }
 
  private:
-  Task<> accept_all() {
-    Signal pause(loops_[0]);
-    for (std::size_t turn = 0; acceptor_.is_open(); ++turn) {
-      Loop& loop = loops_[turn % loops_.size()];
-      tcp::socket socket(loop.context());
-      tcp::endpoint from;
-      boost::system::error_code error;
-      co_await acceptor_.async_accept(socket, from, redirect_error(asio::use_awaitable, error));
-      if (!error) {
-        loop.post([this, &loop, socket = std::move(socket), from]() mutable {
-          auto link = make_tls_link(loop, std::move(socket), std::nullopt, credentials_, route_);
-          if (link) accept_(loop, std::move(*link), from.address());
-        });
-      } else if (acceptor_.is_open()) {
-        // Out of descriptors, most likely, and trying again at once would spin.
-        log::warning("cannot accept a peer's connection: {}", error.message());
-        co_await pause.wait_until(Clock::now() + std::chrono::milliseconds(500));
+  Task<Status> shake_hands() override {
+    SSL_set_fd(session_.get(), descriptor());
+    return drive([this](SSL* ssl) { return has_dialled() ? SSL_connect(ssl) : SSL_accept(ssl); });
+  }
+
+  Status check_peer() const override {
+    if (credentials_->trust_epoch() == trust_epoch_) return {};
+    return fail(Code::kUnavailable, "the certificate authority has changed");
+  }
+
+  Task<Status> write(Bytes message, Buffer bulk) override {
+    Status sent = co_await write_bytes(message);
+    if (sent && !bulk.bytes.empty()) sent = co_await write_bytes(bulk.bytes);
+    co_return sent;
+  }
+
+  Task<Status> read(MutableBytes into) override {
+    return drive([into](SSL* ssl) mutable {
+      for (std::size_t count = 0; !into.empty(); into = into.subspan(count)) {
+        if (SSL_read_ex(ssl, into.data(), into.size(), &count) != 1) return 0;
       }
+      return 1;
+    });
+  }
+
+  Task<Status> write_bytes(Bytes bytes) {
+    return drive([bytes](SSL* ssl) {
+      std::size_t count = 0;
+      return SSL_write_ex(ssl, bytes.data(), bytes.size(), &count);
+    });
+  }
+
+  // Repeats a call of OpenSSL's, which returns 1 when it is done, as the socket allows.
+  template <typename Step>
+  Task<Status> drive(Step step) {
+    while (state()) {
+      ERR_clear_error();
+      errno = 0;
+      const int result = step(session_.get());
+      if (result == 1) co_return Status();
+      const int number = errno;
+      const int cause = SSL_get_error(session_.get(), result);
+      if (cause != SSL_ERROR_WANT_READ && cause != SSL_ERROR_WANT_WRITE) {
+        co_return explain(cause, number);
+      }
+      co_await wait_for(cause == SSL_ERROR_WANT_READ ? tcp::socket::wait_read
+                                                     : tcp::socket::wait_write);
     }
-    is_accepting_ = false;
-    stopped_.notify_all();
+    co_return state();
   }
 
-  Task<> close_acceptor() {
-    acceptor_.close();
-    while (is_accepting_) co_await stopped_.wait();
+  Failure explain(int cause, int number) const {
+    if (cause != SSL_ERROR_SSL) {
+      return fail(Code::kUnavailable, "{}",
+                  number != 0 ? std::generic_category().message(number) : "Connection closed");
+    }
+    if (const auto verdict = SSL_get_verify_result(session_.get()); verdict != X509_V_OK) {
+      ERR_clear_error();
+      return fail(Code::kPermissionDenied, "its certificate is refused: {}",
+                  X509_verify_cert_error_string(verdict));
+    }
+    const int reason = ERR_GET_REASON(ERR_peek_last_error());
+    const int alert = reason - SSL_AD_REASON_OFFSET;
+    if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE) {
+      return fail(Code::kPermissionDenied, "{}", take_tls_error());
+    }
+    if ((alert >= SSL_AD_BAD_CERTIFICATE && alert <= SSL_AD_CERTIFICATE_UNKNOWN) ||
+        alert == SSL_AD_UNKNOWN_CA || alert == SSL_AD_DECRYPT_ERROR) {
+      return fail(Code::kPermissionDenied, "it refuses this node's certificate: {}",
+                  take_tls_error());
+    }
+    return fail(Code::kUnavailable, "TLS failed, so check that both use that transport: {}",
+                take_tls_error());
   }
 
-  Loops& loops_;
   std::shared_ptr<const TlsCredentials> credentials_;
-  Route route_;
-  Accept accept_;
-  // These belong to the first loop, once it listens.
-  tcp::acceptor acceptor_;
-  bool is_accepting_ = false;
-  Signal stopped_;
+  std::uint64_t trust_epoch_;
+  TlsSession session_;
 };
 
 }  // namespace
@@ -107,9 +107,13 @@ class TlsTransport : public Transport {
 std::unique_ptr<Transport> make_tls_transport(Loops& loops,
                                               std::shared_ptr<const TlsCredentials> credentials,
                                               std::string interface) {
-  // OpenSSL writes to its socket with a plain write().
-  std::signal(SIGPIPE, SIG_IGN);
-  return std::make_unique<TlsTransport>(loops, std::move(credentials), std::move(interface));
+  const auto make_link = [credentials = std::move(credentials)](
+                             StreamLink::Ends ends) -> Result<std::shared_ptr<Link>> {
+    auto link = std::make_shared<TlsLink>(std::move(ends), credentials);
+    if (!link->has_session()) return fail(Code::kResourceExhausted, "{}", take_tls_error());
+    return link;
+  };
+  return make_stream_transport(loops, {"tls", std::move(interface)}, make_link);
 }
 
 }  // namespace shuffled

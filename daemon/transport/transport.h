@@ -58,6 +58,7 @@ class Link {
   virtual void close() = 0;
   // Settled once a message has arrived.
   virtual Route route() const = 0;
+  virtual bool takes_splices() const { return false; }
 };
 
 class Transport : public Registrar {

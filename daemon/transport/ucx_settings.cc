@@ -61,6 +61,8 @@ UcxSettings defaults_for(const Binding& binding) {
 }
 
 UcxSettings overridden(UcxSettings settings, const UcxSettings& chosen) {
+  // It has no default of ours, but bounds the direct port too.
+  if (std::getenv("UCX_TCP_PORT_RANGE") != nullptr) settings["TCP_PORT_RANGE"];
   for (auto& [name, value] : settings) {
     if (const char* inherited = std::getenv(("UCX_" + name).c_str())) value = inherited;
   }
@@ -164,6 +166,21 @@ Result<UcxSettings> ucx_settings_for_rdma_only(const Binding& binding, const Ucx
                 settings["TLS"], settings["SOCKADDR_TLS_PRIORITY"]);
   }
   return settings;
+}
+
+bool uses_tcp(const UcxSettings& settings) {
+  const auto found = settings.find("TLS");
+  if (found == settings.end()) return false;
+  const std::string& names = found->second;
+  return names == "all" || names.contains("tcp") != names.starts_with('^');
+}
+
+std::pair<int, int> tcp_port_range(const UcxSettings& settings) {
+  const auto found = settings.find("TCP_PORT_RANGE");
+  if (found == settings.end()) return {0, 0};
+  char* rest = nullptr;
+  const auto first = static_cast<int>(std::strtol(found->second.c_str(), &rest, 10));
+  return {first, *rest == '-' ? static_cast<int>(std::strtol(rest + 1, nullptr, 10)) : first};
 }
 
 // The environment is the one way in that honours UCX's inherited prefixes, such as IB_ for every

@@ -20,6 +20,11 @@ UcxSettings ucx_settings_in_effect(const Binding& binding, const UcxSettings& ch
 // As above, but with nothing that uses TCP. Fails if the settings ask for something that does.
 Result<UcxSettings> ucx_settings_for_rdma_only(const Binding& binding, const UcxSettings& chosen);
 
+// Whether data may move by UCX's TCP transport.
+bool uses_tcp(const UcxSettings& settings);
+// The first and last port that it may listen on. Both are 0 if the kernel chooses.
+std::pair<int, int> tcp_port_range(const UcxSettings& settings);
+
 // Changes the environment, so call it before any thread is started.
 void apply_ucx_settings(const UcxSettings& settings);
 

@@ -9,19 +9,20 @@ from tools.certificates import Authority
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Only the tests about peers run on TLS in the quick suite."""
+    """Only the tests about peers run on all transports in the quick suite."""
     for item in items:
-        is_on_tls = (
-            hasattr(item, "callspec") and item.callspec.params.get("transport_flags") == "tls"
-        )
-        if is_on_tls and item.path.stem in {"test_chaos", "test_clients", "test_load"}:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        is_default = parameters.get("transport_flags", "direct") == "direct"
+        if not is_default and item.path.stem in {"test_chaos", "test_clients", "test_load"}:
             item.add_marker(pytest.mark.long)
 
 
-@pytest.fixture(params=["ucx", "tls"])
+@pytest.fixture(params=["ucx", "direct", "tls"])
 def transport_flags(request, work):
     """What makes a daemon use each transport."""
-    return Authority(work / "issuer").issue(work / "issued") if request.param == "tls" else []
+    if request.param == "tls":
+        return Authority(work / "issuer").issue(work / "issued")
+    return ["--set", f"peers.direct={str(request.param == 'direct').lower()}"]
 
 
 @pytest.fixture

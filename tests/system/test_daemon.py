@@ -88,7 +88,8 @@ def test_a_ucx_setting_reaches_ucx(start):
     daemon = start("--workers", 3, "--ucx", "TCP_PORT_RANGE=20110-20139")
     ports = sorted(int(address.split(":")[1], 16) for address in listening_addresses(daemon))
     ports.remove(int(daemon.address.split(":")[1]))
-    assert len(ports) == 3
+    # One for each worker, and the direct port.
+    assert len(ports) == 4
     assert all(20110 <= port <= 20139 for port in ports)
 
 

@@ -185,7 +185,10 @@ def test_both_daemons_log_a_fetch_errors_id(start, put, get, refused, eventually
 
 
 def test_a_peer_that_hangs_up_when_idle_is_not_down(start, put, get, eventually):
-    reader, source = start("--set", "peers.idle_timeout=100ms", "--set", "peers.timeout=1s"), start()
+    reader, source = (
+        start("--set", "peers.idle_timeout=100ms", "--set", "peers.timeout=1s"),
+        start(),
+    )
     source.ctl(*put(b"x"))
     reader.ctl(*get(), "--from", source.address)
     eventually(lambda: source.json("peers")["peers"][0]["connections"] == 0)
