@@ -54,8 +54,22 @@ final class FrameInput extends InputStream {
     return part;
   }
 
+  /** Big-endian. */
+  int readInt() throws IOException {
+    if (limit - position < Integer.BYTES) {
+      byte[] split = new byte[Integer.BYTES];
+      readFully(split, Integer.BYTES);
+      return (int) Frames.INTS.get(split, 0);
+    }
+    position += Integer.BYTES;
+    return (int) Frames.INTS.get(frames.raw, position - Integer.BYTES);
+  }
+
   void readFully(byte[] to, int length) throws IOException {
-    if (readNBytes(to, 0, length) < length) {
+    if (length <= limit - position) {
+      System.arraycopy(frames.raw, position, to, 0, length);
+      position += length;
+    } else if (readNBytes(to, 0, length) < length) {
       throw malformed("the last record is cut short");
     }
   }

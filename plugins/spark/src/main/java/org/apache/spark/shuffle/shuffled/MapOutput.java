@@ -12,6 +12,7 @@ import org.apache.spark.TaskContext;
 import org.apache.spark.memory.MemoryConsumer;
 import org.apache.spark.memory.MemoryMode;
 import org.apache.spark.scheduler.MapStatus;
+import org.apache.spark.serializer.Serializer;
 import org.apache.spark.shuffle.ShuffleWriteMetricsReporter;
 
 /** Buffers one map's records under Spark's memory accounting, and publishes them in parts. */
@@ -41,6 +42,7 @@ final class MapOutput extends MemoryConsumer {
   MapOutput(
       LocalDaemon daemon,
       ShuffleDependency<?, ?, ?> dependency,
+      Serializer serializer,
       long mapId,
       TaskContext context,
       ShuffleWriteMetricsReporter metrics) {
@@ -52,7 +54,7 @@ final class MapOutput extends MemoryConsumer {
     this.metrics = metrics;
     lengths = new long[dependency.partitioner().numPartitions()];
     buffers = new PartitionBuffers(lengths.length);
-    sink = RecordSink.of(dependency.serializer(), buffers, lengths.length);
+    sink = RecordSink.of(serializer, buffers, lengths.length);
     checksums = SparkVersions.rowChecksums(dependency);
   }
 

@@ -74,11 +74,21 @@ final class PartitionBuffers {
     }
   }
 
-  /** Big-endian. */
-  void appendInt(int partition, int value) {
-    for (int shift = 24; shift >= 0; shift -= 8) {
-      appendByte(partition, value >>> shift);
+  /** Appends the length, big-endian, and then the memory. */
+  void appendSized(int partition, Object base, long offset, int length) {
+    int at = position[partition];
+    if (base instanceof byte[] && length <= limit[partition] - at - Integer.BYTES) {
+      // Nearly every row goes this way, which the compiler turns into a store and a plain copy.
+      Frames.INTS.set(page[partition], at, length);
+      int from = (int) (offset - Platform.BYTE_ARRAY_OFFSET);
+      System.arraycopy((byte[]) base, from, page[partition], at + Integer.BYTES, length);
+      position[partition] = at + Integer.BYTES + length;
+      return;
     }
+    for (int shift = 24; shift >= 0; shift -= 8) {
+      appendByte(partition, length >>> shift);
+    }
+    append(partition, base, offset, length);
   }
 
   void appendByte(int partition, int value) {

@@ -47,8 +47,7 @@ abstract class RecordSink {
     @Override
     void write(int partition, Object key, Object value) {
       UnsafeRow row = (UnsafeRow) value;
-      buffers.appendInt(partition, row.getSizeInBytes());
-      buffers.append(partition, row.getBaseObject(), row.getBaseOffset(), row.getSizeInBytes());
+      buffers.appendSized(partition, row.getBaseObject(), row.getBaseOffset(), row.getSizeInBytes());
       unreportedBytes += row.getSizeInBytes();
     }
 

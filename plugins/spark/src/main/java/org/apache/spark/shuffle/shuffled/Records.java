@@ -70,7 +70,6 @@ abstract class Records extends AbstractIterator<Product2<Object, Object>> {
   private static final class Rows extends Records {
     private final UnsafeRow row;
     private final Tuple2<Object, Object> record;
-    private final byte[] size = new byte[Integer.BYTES];
     private byte[] bytes = new byte[1024];
 
     Rows(
@@ -90,8 +89,7 @@ abstract class Records extends AbstractIterator<Product2<Object, Object>> {
 
     @Override
     Product2<Object, Object> readRecord() throws IOException {
-      input.readFully(size, Integer.BYTES);
-      int length = size[0] << 24 | (size[1] & 0xff) << 16 | (size[2] & 0xff) << 8 | size[3] & 0xff;
+      int length = input.readInt();
       if (length > bytes.length) {
         bytes = new byte[length];
       }

@@ -15,6 +15,8 @@ import org.apache.spark.shuffle.sort.SortShuffleManager;
  * copies every row for any other, and so that an app which falls back gets stock shuffle whole.
  */
 public final class ShuffledManager extends SortShuffleManager {
+  private final Serializers serializers = new Serializers();
+
   public ShuffledManager(SparkConf conf) {
     super(conf);
     Settings.requireBothHalves(conf);
@@ -35,9 +37,9 @@ public final class ShuffledManager extends SortShuffleManager {
     if (!(handle instanceof ShuffledHandle)) {
       return super.getWriter(handle, mapId, context, metrics);
     }
+    ShuffleDependency<K, V, Object> dependency = ((ShuffledHandle<K, V, Object>) handle).dependency();
     return new ShuffledWriter<>(
-        ExecutorSide.daemon(),
-        ((ShuffledHandle<K, V, Object>) handle).dependency(),
+        ExecutorSide.daemon(), dependency, serializers.of(dependency),
         mapId,
         context,
         metrics);
@@ -57,9 +59,9 @@ public final class ShuffledManager extends SortShuffleManager {
       return super.getReader(
           handle, mapBegin, mapEnd, partitionBegin, partitionEnd, context, metrics);
     }
+    ShuffleDependency<K, Object, C> dependency = ((ShuffledHandle<K, Object, C>) handle).dependency();
     return new ShuffledReader<>(
-        ExecutorSide.daemon(),
-        ((ShuffledHandle<K, Object, C>) handle).dependency(),
+        ExecutorSide.daemon(), dependency, serializers.of(dependency),
         new ReadPlan(handle.shuffleId(), mapBegin, mapEnd, partitionBegin, partitionEnd),
         context,
         metrics);
@@ -67,6 +69,7 @@ public final class ShuffledManager extends SortShuffleManager {
 
   @Override
   public boolean unregisterShuffle(int shuffleId) {
+    serializers.forget(shuffleId);
     ExecutorSide.askForChores();
     return super.unregisterShuffle(shuffleId);
   }

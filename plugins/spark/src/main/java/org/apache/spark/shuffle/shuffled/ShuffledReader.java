@@ -17,6 +17,7 @@ import scala.collection.Iterator;
 final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
   private final LocalDaemon daemon;
   private final ShuffleDependency<K, V, C> dependency;
+  private final Serializer serializer;
   private final ReadPlan plan;
   private final TaskContext context;
   private final ShuffleReadMetricsReporter metrics;
@@ -24,11 +25,13 @@ final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
   ShuffledReader(
       LocalDaemon daemon,
       ShuffleDependency<K, V, C> dependency,
+      Serializer serializer,
       ReadPlan plan,
       TaskContext context,
       ShuffleReadMetricsReporter metrics) {
     this.daemon = daemon;
     this.dependency = dependency;
+    this.serializer = serializer;
     this.plan = plan;
     this.context = context;
     this.metrics = metrics;
@@ -51,7 +54,7 @@ final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
                   Option.empty(),
                   Option.empty(),
                   dependency.keyOrdering(),
-                  dependency.serializer())
+                  serializer)
               .insertAllAndUpdateMetrics(pairs(records));
     }
     return pairs(
@@ -61,7 +64,6 @@ final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
   }
 
   private Records fetch() {
-    Serializer serializer = dependency.serializer();
     try {
       FrameInput input =
           new FrameInput(

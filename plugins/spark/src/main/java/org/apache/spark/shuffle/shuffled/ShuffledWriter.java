@@ -5,6 +5,7 @@ import org.apache.spark.Partitioner;
 import org.apache.spark.ShuffleDependency;
 import org.apache.spark.TaskContext;
 import org.apache.spark.scheduler.MapStatus;
+import org.apache.spark.serializer.Serializer;
 import org.apache.spark.shuffle.ShuffleWriteMetricsReporter;
 import org.apache.spark.shuffle.ShuffleWriter;
 import org.apache.spark.util.collection.ExternalSorter;
@@ -17,6 +18,7 @@ import scala.collection.Iterator;
 final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
   private final LocalDaemon daemon;
   private final ShuffleDependency<K, V, C> dependency;
+  private final Serializer serializer;
   private final long mapId;
   private final TaskContext context;
   private final ShuffleWriteMetricsReporter metrics;
@@ -26,11 +28,13 @@ final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
   ShuffledWriter(
       LocalDaemon daemon,
       ShuffleDependency<K, V, C> dependency,
+      Serializer serializer,
       long mapId,
       TaskContext context,
       ShuffleWriteMetricsReporter metrics) {
     this.daemon = daemon;
     this.dependency = dependency;
+    this.serializer = serializer;
     this.mapId = mapId;
     this.context = context;
     this.metrics = metrics;
@@ -38,7 +42,7 @@ final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
 
   @Override
   public void write(Iterator<Product2<K, V>> records) throws IOException {
-    MapOutput output = new MapOutput(daemon, dependency, mapId, context, metrics);
+    MapOutput output = new MapOutput(daemon, dependency, serializer, mapId, context, metrics);
     try {
       if (needsSorter()) {
         writeSorted(records, output);
@@ -66,7 +70,7 @@ final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
   // Sorting by partition lets a serializer that needs a stream per block have one open at a time.
   private boolean needsSorter() {
     return dependency.mapSideCombine()
-        || (!dependency.serializer().supportsRelocationOfSerializedObjects()
+        || (!serializer.supportsRelocationOfSerializedObjects()
             && dependency.partitioner().numPartitions() > daemon.settings().bypassThreshold);
   }
 
@@ -88,7 +92,7 @@ final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
             combines ? dependency.aggregator() : Option.empty(),
             Option.apply(dependency.partitioner()),
             combines ? dependency.keyOrdering() : Option.empty(),
-            dependency.serializer());
+            serializer);
     try {
       sorter.insertAll(records);
       Iterator<Tuple2<Object, Iterator<Product2<K, C>>>> partitions = sorter.partitionedIterator();

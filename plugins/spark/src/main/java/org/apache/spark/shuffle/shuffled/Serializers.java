@@ -1,0 +1,33 @@
+package org.apache.spark.shuffle.shuffled;
+
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import org.apache.spark.ShuffleDependency;
+import org.apache.spark.serializer.KryoSerializer;
+import org.apache.spark.serializer.Serializer;
+
+/**
+ * Lets a shuffle's tasks share one Kryo serializer. Each task arrives with a copy of its own, whose
+ * pool is empty, and setting a Kryo up costs as much as shuffling megabytes.
+ */
+final class Serializers {
+  private static final int MOST_SHUFFLES = 64;
+
+  private final Map<Integer, Serializer> byShuffle = new ConcurrentHashMap<>();
+
+  Serializer of(ShuffleDependency<?, ?, ?> dependency) {
+    Serializer own = dependency.serializer();
+    // Others may hold a task's state, as Spark SQL's holds a metric.
+    if (own.getClass() != KryoSerializer.class) {
+      return own;
+    }
+    if (byShuffle.size() > MOST_SHUFFLES) {
+      byShuffle.clear();
+    }
+    return byShuffle.computeIfAbsent(dependency.shuffleId(), id -> own);
+  }
+
+  void forget(int shuffleId) {
+    byShuffle.remove(shuffleId);
+  }
+}
