@@ -52,6 +52,9 @@ Status measure_remote(const Workload& workload, const Bench& bench, const Client
 
 Status measure_with_own_data(const Workload& workload, const Bench& bench, const Client& reader,
                              const Client& source, Report& report) {
+  // The first pass pays for the window, and for pages that the machine has not used lately.
+  SHUFFLED_TRY(workload.publish(source));
+  SHUFFLED_TRY(workload.remove(source));
   const auto published = workload.publish(source);
   SHUFFLED_TRY(published);
   report.phases.emplace_back("publish", *published);

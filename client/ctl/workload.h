@@ -24,6 +24,7 @@ class Workload {
   std::uint64_t size() const { return maps_ * partitions_ * bench_.block_size; }
 
   Result<Measurement> publish(const client::Client& client) const;
+  Result<client::Removal> remove(const client::Client& client) const { return client.remove(app_); }
 
   // Fetches every block, again and again until `at_least` has passed. Besides the checksums that
   // the client verifies, each block must have its size and carry its own map and partition.

@@ -4,7 +4,6 @@ import itertools
 import os
 import statistics
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,12 +14,12 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import psutil
 from distributed import Client
 
 import shuffled_client
 import shuffled_dask
-from tests.bench.report import Row, options, report
+from tests.bench.meter import Run, cost_rows, metered
+from tests.bench.report import Row, compare, options, progress, report
 from tools.cluster import CommandError, Daemon, cluster
 from tools.dask_cluster import dask_cluster
 
@@ -50,51 +49,39 @@ def checksum(frame: pd.DataFrame) -> pd.Series:
     return pd.Series([len(frame), *sums], dtype=np.uint64).to_frame().T
 
 
-def run_shuffle(client: Client, how: str) -> tuple[float, float, Any]:
-    """Returns the seconds, the workers' peak resident megabytes together, and the checksums."""
-    workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
-    peak, is_done = 0, threading.Event()
-
-    def watch() -> None:
-        nonlocal peak
-        while not is_done.wait(0.02):
-            peak = max(peak, sum(worker.memory_info().rss for worker in workers))
-
+def run_shuffle(client: Client, how: str, daemons: list[Daemon]) -> tuple[Run, float, Any]:
+    """Returns what all processes spent, the workers' own peak megabytes, and the checksums."""
+    workers = list(client.run(os.getpid).values())
+    # The scheduler is in this process.
+    others = [os.getpid(), *(daemon.pid for daemon in daemons if how == "ours")]
     frame = dd.from_map(make_partition, range(PARTITIONS), meta=make_partition(0).iloc[:0])
     meta = checksum(make_partition(0))
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        started = time.perf_counter()
+    with metered(workers) as own, metered(workers + others, gigabytes=1) as run:
         sums = SHUFFLES[how](frame).map_partitions(checksum, meta=meta).compute()
-        seconds = time.perf_counter() - started
-    finally:
-        is_done.set()
-        watcher.join()
-    return seconds, peak / 1e6, sums.to_numpy().sum(axis=0).tolist()
+    return run, own.peak_megabytes, sums.to_numpy().sum(axis=0).tolist()
 
 
 def measure_dask(work: Path, daemons: list[Daemon], rounds: int) -> list[Row]:
     """Each has a cluster of its own, so that neither inherits the other's heap."""
     sockets = [daemon.socket for daemon in daemons]
-    runs: dict[str, list[tuple[float, float, Any]]] = {how: [] for how in SHUFFLES}
+    outcomes: dict[str, list[tuple[Run, float, Any]]] = {how: [] for how in SHUFFLES}
     with dask_cluster(work, sockets) as first, dask_cluster(work, sockets) as second:
         for number in range(rounds + 1):
-            print(
-                f"Dask: round {number} of {rounds}" if number else "Dask: warm-up", file=sys.stderr
-            )
+            progress(f"Dask: round {number} of {rounds}" if number else "Dask: warm-up")
             for how, client in zip(SHUFFLES, (first, second), strict=True):
                 with client.as_current():
-                    runs[how].append(run_shuffle(client, how))
+                    outcomes[how].append(run_shuffle(client, how, daemons))
                 time.sleep(1)
-    if len({str(run[2]) for run in runs["ours"] + runs["theirs"]}) != 1:
+    if len({str(sums) for each in outcomes.values() for _, _, sums in each}) != 1:
         raise CommandError("the two shuffles gave different results")
-    rows = []
-    for figure, (case, unit) in enumerate([("time", "s"), ("workers' peak memory", "MB")]):
-        ours, theirs = (statistics.median(run[figure] for run in runs[how][1:]) for how in SHUFFLES)
-        figures = round(ours, 1), round(theirs, 1), round(theirs / ours, 2)
-        rows.append(Row(f"Dask, 1 GB, 64 x 64: {case}", "P2P shuffle", unit, *figures))
-    return rows
+    runs = [[run for run, _, _ in outcomes[how][1:]] for how in SHUFFLES]
+    peaks = [[peak for _, peak, _ in outcomes[how][1:]] for how in SHUFFLES]
+    case, baseline = "Dask, 1 GB, 64 x 64", "P2P shuffle"
+    return [
+        compare(f"{case}: time", baseline, "s", *([run.seconds for run in each] for each in runs)),
+        *cost_rows(case, baseline, *runs),
+        compare(f"{case}: workers' peak memory", baseline, "MB", *peaks),
+    ]
 
 
 def fetch_rate(daemon: Daemon, outputs: list[shuffled_client.Output], readers: int) -> float:
@@ -124,7 +111,7 @@ def measure_fetch(reader: Daemon, source: Daemon, rounds: int) -> list[Row]:
         blocks = [os.urandom(BLOCK_BYTES)] * BLOCKS_IN_MAP
         outputs = [shuffle.publish(map_id, blocks) for map_id in range(MAPS)]
         for number, readers in itertools.product(range(rounds), READERS):
-            print(f"fetch: round {number + 1} of {rounds}, {readers} reading", file=sys.stderr)
+            progress(f"fetch: round {number + 1} of {rounds}, {readers} reading")
             shape = ["--block-size", BLOCK_BYTES, "--threads", readers, "--in-flight", IN_FLIGHT]
             figures = reader.json(
                 "bench", "--source-socket", source.socket, *shape, "--seconds", FETCH_SECONDS
@@ -138,11 +125,10 @@ def measure_fetch(reader: Daemon, source: Daemon, rounds: int) -> list[Row]:
     for case in places:
         # Each client is judged by the number of threads that suits it best.
         ours, theirs = (
-            max(statistics.median(rates[case, who, readers]) for readers in READERS)
+            max((rates[case, who, readers] for readers in READERS), key=statistics.median)
             for who in ("ours", "theirs")
         )
-        figures = round(ours), round(theirs), round(ours / theirs, 2)
-        rows.append(Row(f"{case}, 1 MiB", "C++ client", "MB/s", *figures))
+        rows.append(compare(f"{case}, 1 MiB", "C++ client", "MB/s", ours, theirs))
     return rows
 
 

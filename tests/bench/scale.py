@@ -1,7 +1,7 @@
 """Measures what many outputs and many peers cost. Every block that is fetched is compared."""
 
+import re
 import signal
-import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import shuffled_client
 from shuffled_client import Location, Output
-from tests.bench.meter import metered, resident_megabytes
+from tests.bench.meter import metered
 from tests.bench.page_cache import evict
 from tests.bench.report import Row, compare, options, progress, report, rounded
 from tools.chaos.usage import descriptors
@@ -20,9 +20,13 @@ OUTPUTS = PARTITIONS = 10_000
 RESTART_SECONDS = 10
 NODES, MAPS_ON_NODE, BLOCK_BYTES = 32, 4, 256 * 1024
 CROWD = 300
-# What a thousand nodes are held against: a node's default memory budget at its largest, the
-# systemd unit's limit on descriptors, and the default `peers.timeout`.
-ALLOWANCES = {"MB": 4295, "descriptors": 1_048_576, "s": 10}
+FLEET = 1000
+# For each thing that peers cost: its unit, and a limit that a node has by default.
+LIMITS = {
+    "memory": ("MB", "the largest default budget", 4295),
+    "descriptors": ("descriptors", "the unit's limit", 1_048_576),
+    "connecting": ("s", "peers.timeout", 10),
+}
 
 
 def within(case: str, limit: str, unit: str, figure: float, most: float) -> Row:
@@ -70,14 +74,22 @@ def read_all(shuffle: shuffled_client.Shuffle, outputs: list[Output], partition:
             raise CommandError(f"partition {partition} of map {output.map_id} is wrong")
 
 
-def peer_rows(case: str, peers: int, grown: dict[str, float]) -> list[Row]:
-    """`grown` is what one daemon spent on all its peers."""
+def unpooled_megabytes(daemons: list[Daemon]) -> float:
+    """Their own memory, without windows and send buffers, which do not grow with peers."""
+    maps = "".join(Path(f"/proc/{daemon.pid}/smaps").read_text() for daemon in daemons)
+    found = re.findall(r"^Anonymous: +(\d+) kB.*?^VmFlags:([^\n]*)", maps, re.M | re.S)
+    return sum(int(size) for size, flags in found if "hg" not in flags.split()) * 1024 / 1e6
+
+
+def peer_rows(case: str, peers: int, spent: dict[str, float]) -> list[Row]:
+    """`spent` is by one daemon, on all of its peers."""
     rows = []
-    for unit, total in grown.items():
-        name = {"MB": "memory", "s": "connecting"}.get(unit, unit)
-        for count, label in ((1, "each peer"), (999, "1,000 nodes, by extrapolation")):
-            figure, most = total / peers * count, ALLOWANCES[unit] / 999 * count
-            rows.append(within(f"{case}: {name}, {label}", "a node's allowance", unit, figure, most))
+    for name, total in spent.items():
+        unit, limit, most = LIMITS[name]
+        for count, label in ((1, "each peer"), (FLEET - 1, f"{FLEET} nodes, extrapolated")):
+            rows.append(
+                within(f"{case}: {name}, {label}", limit, unit, total / peers * count, most)
+            )
     return rows
 
 
@@ -94,14 +106,11 @@ def measure_all_to_all(work: Path) -> list[Row]:
             )
             for map_id in range(NODES * MAPS_ON_NODE)
         ]
-        pids = [daemon.pid for daemon in daemons]
-        memory, files = resident_megabytes(pids), sum(len(descriptors(each)) for each in daemons)
-        # One daemon connects to each of the others in turn, while nothing else runs.
-        firsts = []
-        for output in outputs[MAPS_ON_NODE::MAPS_ON_NODE]:
-            started = time.perf_counter()
-            read_all(shuffles[0], [output], 0)
-            firsts.append(time.perf_counter() - started)
+        memory, files = unpooled_megabytes(daemons), sum(len(descriptors(each)) for each in daemons)
+        # One daemon's first fetch from all the others, while nothing else runs.
+        started = time.perf_counter()
+        read_all(shuffles[0], outputs[::MAPS_ON_NODE], 0)
+        connecting = time.perf_counter() - started
         # Twice each, so that both workers of every daemon connect. Renewing opens the other lane.
         with ThreadPoolExecutor(NODES) as pool:
             for _ in range(2):
@@ -109,12 +118,12 @@ def measure_all_to_all(work: Path) -> list[Row]:
         for client in clients:
             for _ in range(2):
                 client.app("scale").renew([output.location for output in outputs])
-        grown = {
-            "MB": (resident_megabytes(pids) - memory) / NODES,
+        spent = {
+            "memory": (unpooled_megabytes(daemons) - memory) / NODES,
             "descriptors": (sum(len(descriptors(each)) for each in daemons) - files) / NODES,
-            "s": statistics.median(firsts) * (NODES - 1),
+            "connecting": connecting,
         }
-    return peer_rows(case, NODES - 1, grown)
+    return peer_rows(case, NODES - 1, spent)
 
 
 def measure_crowd(work: Path) -> list[Row]:
@@ -127,23 +136,21 @@ def measure_crowd(work: Path) -> list[Row]:
         client = stack.enter_context(shuffled_client.connect(source.socket))
         blocks = [block_of(0, partition, BLOCK_BYTES) for partition in range(CROWD)]
         output = client.app("scale").shuffle(0).publish(0, blocks)
-        memory, files = resident_megabytes([source.pid]), len(descriptors(source))
+        memory, files = unpooled_megabytes([source]), len(descriptors(source))
 
         def read(node: int) -> None:
             with shuffled_client.connect(readers[node].socket) as own:
                 read_all(own.app("scale").shuffle(0), [output], node)
 
-        started = time.perf_counter()
         with ThreadPoolExecutor(32) as pool:
             list(pool.map(read, range(CROWD)))
-        grown = {
-            "MB": resident_megabytes([source.pid]) - memory,
+        spent = {
+            "memory": unpooled_megabytes([source]) - memory,
             "descriptors": len(descriptors(source)) - files,
-            "s": time.perf_counter() - started,
         }
         if sum(peer["connections"] > 0 for peer in source.json("peers")["peers"]) != CROWD:
             raise CommandError(f"the {CROWD} peers were not all connected at once")
-    return peer_rows(case, CROWD, grown)
+    return peer_rows(case, CROWD, spent)
 
 
 def main() -> int:

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Runs in the guest: two daemons exchange blocks over Soft-RoCE. test_rdma.py judges what it leaves.
 set -euo pipefail
-PATH=$(dirname "$0")/../../dist/bin:$PATH
+checkout=$(dirname "$0")/../..
+PATH=$checkout/dist/bin:$PATH
 cd /tmp
 trap 'cp ./*.log /out; jobs -p | xargs -r kill -9 || true' EXIT
 declare -A pids
@@ -68,6 +69,26 @@ for transport in rdma rdma rdma tcp; do
   ctl b --json peers >"/out/b.peers.$transport"
 done
 
+stop_all
+
+# Copies and registrations. UCX is kept from copying by any means but the C library's.
+for node in a=10.77.0.1 b=10.77.0.2; do
+  name=${node%=*}
+  head -c 16 /dev/zero >"$name.tally"
+  wrapper=(env "LD_PRELOAD=$checkout/dist/test/libtally.so" "TALLY_FILE=$name.tally"
+    UCX_BUILTIN_MEMCPY_MIN=inf UCX_NT_BUFFER_TRANSFER_MIN=inf)
+  start "$name" --listen "${node#*=}/32:7733"
+done
+wrapper=()
+tally() { od -An -v -tu8 a.tally b.tally >"/out/tally.$1"; }
+small=(bench --block-size 4k --blocks 4096 --maps 1024 --threads 1 --seconds 0)
+ctl a "${small[@]}" --keep >/dev/null
+get b 10.77.0.1:7733 | cmp - a.all
+tally warm
+ctl b get --app rdma --shuffle 0 --partition 5 --maps 0,0,0 --from 10.77.0.1:7733 | wc -c >/out/large.bytes
+tally large
+ctl b "${small[@]}" --from 10.77.0.1:7733 >/dev/null
+tally small
 stop_all
 
 # Faults for `doctor` to find, each of which leaves a daemon that seems to work.

@@ -1,6 +1,7 @@
 """Two daemons on Soft-RoCE in an emulated guest. exchange.sh compares every byte."""
 
 import json
+import operator
 import os
 import re
 import subprocess
@@ -64,6 +65,22 @@ def test_small_blocks_go_by_verbs_too(out):
 def test_a_restarted_peer_is_reached_by_what_it_now_has(out, how, transport):
     (peer,) = load(out / f"b.peers.{how}")["peers"]
     assert (peer["transport"], peer["rdma"]) == (transport, how == "rdma")
+
+
+@pytest.mark.parametrize(("start", "end"), [("warm", "large"), ("large", "small")])
+def test_a_byte_is_copied_once_and_only_the_window_is_registered(out, start, end):
+    before, after = (map(int, (out / f"tally.{when}").read_text().split()) for when in (start, end))
+    copied_out, registered_out, copied_in, registered_in = map(operator.sub, after, before)
+    # The small blocks are fetched twice.
+    size = int((out / "large.bytes").read_text()) if end == "large" else 2 * 4096 * 4096
+    print(
+        f"{end} blocks: copies {copied_out / size:.3f} at the source, {copied_in / size:.3f} here"
+    )
+    print(f"registrations: {registered_out} at the source, {registered_in} here")
+    # The rest is piece tables and messages.
+    assert size <= copied_out < 1.05 * size
+    assert copied_in < 0.05 * size
+    assert (registered_out, registered_in) == (0, 1)
 
 
 def test_doctor_moves_its_bytes_by_verbs(out):

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from tools.cluster import Daemon, cluster
 from tools.spark.app import App, spark_app
@@ -38,12 +40,26 @@ def side_by_side(
         yield apps, daemons
 
 
+def processes_of(app: App) -> list[int]:
+    """Its driver's two, and its executors."""
+    name = app.run("application_id")
+    executors = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            executors += [child.pid] if name in child.cmdline() else []
+    return [app.driver.process.pid, *app.driver.children(), *executors]
+
+
+def clean_up(app: App) -> None:
+    app.run("drop_unused_shuffles")
+    # Removing the shuffle is not the next job's work.
+    time.sleep(2)
+
+
 def timed(app: App, job: str, *arguments: object) -> tuple[float, Any]:
     """The seconds taken, and the job's result."""
     started = time.perf_counter()
     value = app.run(job, *arguments)
     seconds = time.perf_counter() - started
-    app.run("drop_unused_shuffles")
-    # Removing the shuffle is not the next job's work.
-    time.sleep(2)
+    clean_up(app)
     return seconds, value

@@ -1,6 +1,7 @@
 """The jobs of the benchmark and the demo."""
 
 import gc
+import time
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,21 @@ def answer_queries(session: Any, queries: list[str]) -> list[list[tuple[object, 
     return [[tuple(row) for row in session.sql(query).collect()] for query in queries]
 
 
+def time_queries(session: Any, queries: list[str]) -> list[tuple[float, object]]:
+    """Each one's seconds and rows."""
+    timed: list[tuple[float, object]] = []
+    for query in queries:
+        started = time.perf_counter()
+        (rows,) = answer_queries(session, [query])
+        timed.append((time.perf_counter() - started, rows))
+    return timed
+
+
 def drop_unused_shuffles(session: Any) -> None:
     """Spark removes a shuffle once the driver has collected the objects that stand for it."""
     gc.collect()
     session._jvm.System.gc()
+
+
+def application_id(session: Any) -> str:
+    return str(session.sparkContext.applicationId)
