@@ -22,7 +22,7 @@ Result<std::unique_ptr<Store>> Store::open(const StoreOptions& options, Budget& 
 Store::Store(DataDirectories directories, const StoreOptions& options, Budget& budget)
     : directories_(std::move(directories)),
       most_partitions_(options.most_partitions),
-      read_ahead_bytes_(budget.limit() / 2),
+      read_ahead_bytes_(budget.limit() / 8),
       accounts_(budget, options.quotas),
       mappings_(options.max_mappings),
       registry_(options.idle_timeouts, accounts_) {}
