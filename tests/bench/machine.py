@@ -16,6 +16,8 @@ TOTAL = "512 MiB"
 TCP_WRITE_SIZES = ["128 KiB", "1 MiB"]
 BASELINES = {"remote fetch": "one TCP stream", "local fetch": "memcpy", "publish": "file write"}
 TLS_PHASE, TLS_BLOCK_SIZE = "remote fetch over TLS", "1 MiB"
+# By default an output of these blocks has only 16 of them.
+WIDE_PHASE, WIDE_BLOCK_SIZE, WIDE_MAPS = "publish in outputs of 200 blocks", "64 KiB", 41
 IDLE_SECONDS = 10
 
 
@@ -28,10 +30,9 @@ def measure_baselines(work: Path) -> dict[str, list[float]]:
     }
 
 
-def measure_daemons(reader: Daemon, source: Daemon, size: str) -> dict[str, float]:
-    figures = reader.json(
-        "bench", "--source-socket", source.socket, "--block-size", size, "--random", "--seconds", 1
-    )
+def measure_daemons(reader: Daemon, source: Daemon, size: str, *flags: object) -> dict[str, float]:
+    shape = ["--block-size", size, "--random", "--seconds", 1, *flags]
+    figures = reader.json("bench", "--source-socket", source.socket, *shape)
     return {phase["name"]: phase["megabytes_per_second"] for phase in figures["phases"]}
 
 
@@ -64,11 +65,15 @@ def measure(work: Path, rounds: int) -> list[Row]:
                     rate = measure_daemons(encrypted[0], encrypted[1], size)["remote fetch"]
                     ours[TLS_PHASE, size].append(rate)
                     theirs[TLS_PHASE, size].append(baselines["remote fetch"])
+                if size == WIDE_BLOCK_SIZE:
+                    rate = measure_daemons(reader, source, size, "--maps", WIDE_MAPS)["publish"]
+                    ours[WIDE_PHASE, size].append(rate)
+                    theirs[WIDE_PHASE, size].append(baselines["publish"])
         idle = measure_idle([reader, source])
     rows = []
-    for phase, baseline in (BASELINES | {TLS_PHASE: BASELINES["remote fetch"]}).items():
-        for size in [TLS_BLOCK_SIZE] if phase == TLS_PHASE else BLOCK_SIZES:
-            # A baseline is judged by the variant that suits it best.
-            their = max(zip(*theirs[phase, size], strict=True), key=statistics.median)
-            rows.append(compare(f"{phase}, {size}", baseline, "MB/s", ours[phase, size], their))
+    names = BASELINES | {TLS_PHASE: BASELINES["remote fetch"], WIDE_PHASE: BASELINES["publish"]}
+    for phase, size in sorted(ours, key=lambda case: list(names).index(case[0])):
+        # A baseline is judged by the variant that suits it best.
+        their = max(zip(*theirs[phase, size], strict=True), key=statistics.median)
+        rows.append(compare(f"{phase}, {size}", names[phase], "MB/s", ours[phase, size], their))
     return [*rows, idle]
