@@ -13,7 +13,7 @@ namespace {
 
 std::string remedy_for(const std::filesystem::path& socket, const Error& error) {
   if (error.code == Code::kFailedPrecondition) return "restart the daemon, to run this release";
-  if (error.code == Code::kResourceExhausted) return "ask as root, or raise that limit";
+  if (error.code == Code::kResourceExhausted) return "try again later, or as root";
   if (error.code == Code::kDeadlineExceeded) return "restart the daemon, which is frozen";
   if (::access(socket.c_str(), W_OK) == 0 || errno != EACCES) {
     return "start the daemon, or name its socket with --socket; if it has stopped, the end of its "

@@ -59,6 +59,12 @@ Task<Status> diagnose(Context context, const v1::DiagnoseRequest& request,
     SHUFFLED_CO_TRY(parsed);
     peer = *parsed;
   }
+  // A check can hold a disk thread for as long as a name server or a sync takes.
+  static Counter running = 0;
+  const Counted counted(running);
+  if (running > 1 && !context.caller.is_administrator) {
+    co_return fail(Code::kResourceExhausted, "another check of this node is under way");
+  }
   auto network = [&setup] { return doctor::check_network(setup); };
   co_await add(context, "listen", network, response);
   for (const DataDirectory& directory : node.store.directories().all()) {

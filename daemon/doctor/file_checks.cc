@@ -29,12 +29,12 @@ struct stat status_of(const fs::path& path) {
 
 Findings check_directory(const DataDirectory& directory) {
   const std::string path = directory.path.string();
-  DirectoryHealth& health = *directory.health;
+  const DirectoryHealth& health = *directory.health;
   if (!directory.is_open || health.is_hung()) {
     return {fault(kDirectory, std::format("{} is set aside: {}", path, health.problem()),
                   "check its disk in `dmesg`, and mend or replace it")};
   }
-  next_step_waits_on(&health);
+  // The directory is not blamed if this is slow: a sync can be, on a disk that is only busy.
   Status written = probe_directory(directory);
   if (written && ::access(path.c_str(), W_OK) != 0) written = fail_errno(errno, "cannot add files");
   const std::uint64_t free = health.free_bytes;

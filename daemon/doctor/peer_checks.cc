@@ -33,7 +33,7 @@ std::string by_tcp(const std::string& address) {
 
 Findings check_peer(const Setup& setup, const HostPort& peer, const Result<Transfer>& transfer) {
   Findings findings;
-  const std::optional<std::string> way_out = interface_towards(peer.host);
+  const auto way_out = setup.binding ? interface_towards(peer.host) : std::nullopt;
   if (setup.binding && way_out && !std::ranges::contains(setup.binding->devices, *way_out)) {
     findings.push_back(finding(
         transfer ? v1::VERDICT_WARNING : v1::VERDICT_FAULT, "listen",

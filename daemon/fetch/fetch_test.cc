@@ -5,6 +5,7 @@
 
 #include "daemon/peer/peer_server.h"
 #include "daemon/store/test_store.h"
+#include "daemon/transport/direct_transport.h"
 #include "daemon/transport/test_transport.h"
 
 namespace shuffled::testing {
@@ -42,10 +43,18 @@ struct TestNode : TestStore {
 
   ~TestNode() {
     transport->stop_listening();
+    direct->stop_listening();
     peers->stop();
     server.stop();
     wait_for_zero(counters.open_fetches);
     wait_for_zero(counters.open_windows);
+  }
+
+  void use_direct() {
+    const std::uint16_t direct_port =
+        must(direct->listen(loopback(0), std::bind_front(&PeerServer::accept, &server)));
+    server.start({location, {location.address}, direct_port});
+    peers->use_direct(*direct, {"lo"});
   }
 
   void use_key(const std::string& key) {
@@ -82,6 +91,7 @@ struct TestNode : TestStore {
   Loops loops{2};
   DiskThreads disk{2};
   std::unique_ptr<Transport> transport = loopback_transport(loops);
+  std::unique_ptr<Transport> direct = make_direct_transport(loops, "lo");
   // The smallest pool, so that pulls have to queue for it.
   Budget pool_budget{4 * kBatchSize};
   std::unique_ptr<BufferPool> buffers =
@@ -150,6 +160,33 @@ TEST_CASE("three nodes fetch from one another at once, through shared windows an
   for (const auto& window : windows) {
     CHECK(eventually([&] { return WindowShare(window).lend(kMiB, kMiB).has_value(); }));
   }
+}
+
+TEST_CASE("pulls move to the direct port while fetches run, but never away from TLS") {
+  TestNode source;
+  TestNode reader;
+  source.use_direct();
+  reader.use_direct();
+  source.publish(0, {kMiB + 1});
+  const Blocks expected{{{0, 0}, block_for(0, 0, kMiB + 1)}};
+  in_parallel(4, [&](std::size_t /*thread*/) {
+    for (int round = 0; round < 30; ++round) {
+      expect(must(reader.fetch({source.location}, 1, {0, 1}).get()) == expected, "the block");
+    }
+  });
+  CHECK((source.counters.spliced_bytes == 0) == is_testing_tls());
+}
+
+TEST_CASE("pulls stay on UCX when the direct port does not answer") {
+  TestNode source;
+  TestNode reader;
+  source.use_direct();
+  reader.use_direct();
+  source.direct->stop_listening();
+  source.publish(0, {kMiB});
+  for (int round = 0; round < 20; ++round) must(reader.fetch({source.location}, 1, {0, 1}).get());
+  CHECK(source.counters.spliced_bytes == 0);
+  CHECK(reader.table.snapshot().at(0).last_error.empty());
 }
 
 TEST_CASE("a fetch goes on with no window space and no memory to borrow") {

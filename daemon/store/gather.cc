@@ -52,12 +52,12 @@ class Gatherer {
     const Clock::time_point started = Clock::now();
     Clock::time_point last = started;
     std::size_t asked_for = 0;
-    for (std::span rest(selection_.map_ids); !rest.empty() && outcome && !full_;) {
+    for (std::span rest(selection_.map_ids); !rest.empty();) {
       const std::size_t count = std::min(kGroupSize, rest.size());
       outcome = gather_group(rest.first(count));
       rest = rest.subspan(count);
       const Clock::time_point now = Clock::now();
-      if (now - started > kLongestTurn) break;
+      if (!outcome || full_ || now - started > kLongestTurn) break;
       const bool may_be_cold = now - std::exchange(last, now) > kSlowGroup || asked_for > 0;
       asked_for -= std::min(asked_for, count);
       if (may_be_cold && asked_for == 0 && !rest.empty() && has_read_from_disk()) {

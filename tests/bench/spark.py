@@ -49,7 +49,7 @@ class Contest:
     def _take_turns(
         self, case: str, warm_ups: int, gigabytes: float, job: str, *arguments: object
     ) -> dict[str, list[tuple[Run, Any]]]:
-        outcomes = defaultdict(list)
+        outcomes: dict[str, list[tuple[Run, Any]]] = defaultdict(list)
         names = list(self._apps)
         for number in range(1 - warm_ups, self._rounds + 1):
             # Each goes first in turn.

@@ -1,6 +1,8 @@
 """Faults are planted on a daemon that is not root, and `doctor` must name each with its remedy."""
 
 import shutil
+import socket
+import subprocess
 
 import pytest
 
@@ -69,3 +71,14 @@ def test_only_an_administrator_or_the_daemons_user_drains(alices, refused):
     assert not daemon.json("status")["draining"]
     run(as_user(ALICE, daemon.command("drain")))
     assert daemon.json("drain", "--undo")["draining"] is False
+
+
+def test_users_cannot_pile_checks_up(start, eventually):
+    daemon = start("--set", "peers.timeout=5s")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        slow = daemon.command("doctor", f"127.0.0.1:{silent.getsockname()[1]}")
+        with subprocess.Popen(as_user(ALICE, slow), stdout=subprocess.DEVNULL):
+            eventually(lambda: daemon.json("status")["open"]["windows"] == 1)
+            (fault,) = faults_of(as_user(BOB, daemon.command("doctor")))
+            assert "another check of this node is under way" in fault
+            daemon.ctl("doctor")

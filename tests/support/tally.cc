@@ -1,5 +1,6 @@
 // Preloaded into a daemon, it counts the bytes that pass through memcpy and memmove, and the
-// registrations of memory with an RDMA device. They are the two 64-bit words of the file TALLY_FILE.
+// registrations of memory with an RDMA device. They are the two 64-bit words of the file
+// TALLY_FILE.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>

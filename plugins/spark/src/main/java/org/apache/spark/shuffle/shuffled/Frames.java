@@ -23,7 +23,8 @@ final class Frames implements AutoCloseable {
   static final int HEADER_BYTES = 3;
   // With its header and an initialisation vector, a frame fits one of the daemon's 64 KiB pieces.
   static final int MAX_RAW_BYTES = (64 << 10) - 64;
-  static final VarHandle INTS = MethodHandles.byteArrayViewVarHandle(int[].class, ByteOrder.BIG_ENDIAN);
+  static final VarHandle INTS =
+      MethodHandles.byteArrayViewVarHandle(int[].class, ByteOrder.BIG_ENDIAN);
   private static final int BUFFER_BYTES = 128 << 10;
   private static final Deque<SoftReference<byte[][]>> POOL = new ConcurrentLinkedDeque<>();
 

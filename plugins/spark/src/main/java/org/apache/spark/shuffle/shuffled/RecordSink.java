@@ -47,7 +47,8 @@ abstract class RecordSink {
     @Override
     void write(int partition, Object key, Object value) {
       UnsafeRow row = (UnsafeRow) value;
-      buffers.appendSized(partition, row.getBaseObject(), row.getBaseOffset(), row.getSizeInBytes());
+      buffers.appendSized(
+          partition, row.getBaseObject(), row.getBaseOffset(), row.getSizeInBytes());
       unreportedBytes += row.getSizeInBytes();
     }
 

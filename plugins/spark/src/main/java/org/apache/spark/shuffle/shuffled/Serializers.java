@@ -1,5 +1,6 @@
 package org.apache.spark.shuffle.shuffled;
 
+import java.util.AbstractMap.SimpleImmutableEntry;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.spark.ShuffleDependency;
@@ -13,7 +14,8 @@ import org.apache.spark.serializer.Serializer;
 final class Serializers {
   private static final int MOST_SHUFFLES = 64;
 
-  private final Map<Integer, Serializer> byShuffle = new ConcurrentHashMap<>();
+  private final Map<Map.Entry<Integer, ClassLoader>, Serializer> byShuffle =
+      new ConcurrentHashMap<>();
 
   Serializer of(ShuffleDependency<?, ?, ?> dependency) {
     Serializer own = dependency.serializer();
@@ -24,10 +26,13 @@ final class Serializers {
     if (byShuffle.size() > MOST_SHUFFLES) {
       byShuffle.clear();
     }
-    return byShuffle.computeIfAbsent(dependency.shuffleId(), id -> own);
+    // A Kryo keeps the loader that it was made under, and sessions may have their own.
+    ClassLoader loader = Thread.currentThread().getContextClassLoader();
+    return byShuffle.computeIfAbsent(
+        new SimpleImmutableEntry<>(dependency.shuffleId(), loader), key -> own);
   }
 
   void forget(int shuffleId) {
-    byShuffle.remove(shuffleId);
+    byShuffle.keySet().removeIf(key -> key.getKey() == shuffleId);
   }
 }

@@ -37,12 +37,10 @@ public final class ShuffledManager extends SortShuffleManager {
     if (!(handle instanceof ShuffledHandle)) {
       return super.getWriter(handle, mapId, context, metrics);
     }
-    ShuffleDependency<K, V, Object> dependency = ((ShuffledHandle<K, V, Object>) handle).dependency();
+    ShuffleDependency<K, V, Object> dependency =
+        ((ShuffledHandle<K, V, Object>) handle).dependency();
     return new ShuffledWriter<>(
-        ExecutorSide.daemon(), dependency, serializers.of(dependency),
-        mapId,
-        context,
-        metrics);
+        ExecutorSide.daemon(), dependency, serializers.of(dependency), mapId, context, metrics);
   }
 
   @Override
@@ -59,9 +57,12 @@ public final class ShuffledManager extends SortShuffleManager {
       return super.getReader(
           handle, mapBegin, mapEnd, partitionBegin, partitionEnd, context, metrics);
     }
-    ShuffleDependency<K, Object, C> dependency = ((ShuffledHandle<K, Object, C>) handle).dependency();
+    ShuffleDependency<K, Object, C> dependency =
+        ((ShuffledHandle<K, Object, C>) handle).dependency();
     return new ShuffledReader<>(
-        ExecutorSide.daemon(), dependency, serializers.of(dependency),
+        ExecutorSide.daemon(),
+        dependency,
+        serializers.of(dependency),
         new ReadPlan(handle.shuffleId(), mapBegin, mapEnd, partitionBegin, partitionEnd),
         context,
         metrics);

@@ -50,11 +50,7 @@ final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
     if (dependency.keyOrdering().isDefined()) {
       records =
           SparkVersions.<K, C, C>sorter(
-                  context,
-                  Option.empty(),
-                  Option.empty(),
-                  dependency.keyOrdering(),
-                  serializer)
+                  context, Option.empty(), Option.empty(), dependency.keyOrdering(), serializer)
               .insertAllAndUpdateMetrics(pairs(records));
     }
     return pairs(

@@ -1,0 +1,82 @@
+"""Draws the manual's chart: python -m tests.bench.chart RESULTS.json... >docs/performance.svg
+
+Each file is the output of `./dev bench SUITE --json`.
+"""
+
+import json
+import math
+import sys
+from html import escape
+from pathlib import Path
+
+from tests.bench.service import BASELINE as SERVICE
+from tests.bench.spark import JOBS, TPCH
+
+# The ratio that each case aims for, by baseline.
+TARGETS: dict[str, dict[str, float]] = {
+    SERVICE: {
+        "Java remote fetch, 1 KiB": 35,
+        "Java remote fetch, 4 KiB": 12,
+        "Java remote fetch, 64 KiB": 1.5,
+        "Java remote fetch, 1 MiB": 0.9,
+        "Java remote fetch, 16 MiB": 1.1,
+        "Java remote fetch, 4 KiB, cold": 5,
+    },
+    "default Spark": {job: 3.5 if "500 x" in job else 1.8 for job in JOBS} | {TPCH: 1.1},
+    "tuned Spark": dict.fromkeys(JOBS, 1.2),
+    "P2P shuffle": {"Dask, 1 GB, 64 x 64: time": 3},
+    "memcpy": {f"local fetch, {size}": 0.5 for size in ("64 KiB", "1 MiB", "16 MiB")},
+    "file write": {f"publish, {size}": 0.8 for size in ("64 KiB", "1 MiB", "16 MiB")},
+}
+TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+LEFT, RIGHT, TOP, LINE = 250, 730, 58, 20
+MET, MISSED = "#2a6fdb", "#d9822b"
+
+
+def x_of(ratio: float) -> float:
+    share = math.log(ratio / TICKS[0]) / math.log(TICKS[-1] / TICKS[0])
+    return round(LEFT + (RIGHT - LEFT) * min(max(share, 0), 1), 1)
+
+
+def text(x: float, y: float, words: str, attributes: str = "") -> str:
+    return f'<text x="{x}" y="{y}" {attributes}>{escape(words)}</text>'
+
+
+def bar(y: int, case: str, ratio: float, target: float) -> list[str]:
+    start, end = sorted((x_of(1), x_of(ratio)))
+    colour = MET if ratio >= target else MISSED
+    return [
+        text(24, y, case),
+        f'<rect x="{start}" y="{y - 11}" width="{end - start:.1f}" height="13" fill="{colour}"/>',
+        f'<path d="M{x_of(target)} {y - 13}v17" stroke="#111" stroke-width="2"/>',
+        text(max(end, x_of(target)) + 6, y, f"{ratio:.3g}"),
+    ]
+
+
+def chart(ratios: dict[tuple[str, str], float]) -> str:
+    shapes, y = [], TOP
+    for baseline, targets in TARGETS.items():
+        y += LINE + 4
+        shapes.append(text(12, y, f"Against {baseline}", 'font-weight="bold"'))
+        for case, target in targets.items():
+            y += LINE
+            shapes += bar(y, case, ratios[case, baseline], target)
+    grid = []
+    for tick in TICKS:
+        grid.append(
+            f'<path d="M{x_of(tick)} {TOP}V{y + 8}" stroke="#{888 if tick == 1 else "ddd"}"/>'
+        )
+        grid.append(text(x_of(tick), TOP - 6, f"{tick:g}", 'text-anchor="middle"'))
+    key = "Times as fast, on a log scale. The black mark is the target; orange bars miss it."
+    size = f'viewBox="0 0 {RIGHT + 30} {y + 20}" font-family="sans-serif" font-size="12"'
+    lines = ['<rect width="100%" height="100%" fill="#fff"/>', text(12, 22, key), *grid, *shapes]
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *lines, "</svg>"])
+
+
+def main() -> None:
+    rows = [row for name in sys.argv[1:] for row in json.loads(Path(name).read_text())]
+    print(chart({(row["case"], row["baseline"]): row["ratio"] for row in rows}))
+
+
+if __name__ == "__main__":
+    main()
