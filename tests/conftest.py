@@ -1,6 +1,7 @@
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,23 @@ def start(work):
 @pytest.fixture
 def daemon(start):
     return start()
+
+
+@pytest.fixture
+def stack(start):
+    """It is unwound before the daemons are stopped."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def connect(stack):
+    # Not at the top, since some suites run before the client's API description is built.
+    import shuffled_client
+
+    return lambda daemon, **options: stack.enter_context(
+        shuffled_client.connect(daemon.socket, **options)
+    )
 
 
 @pytest.fixture

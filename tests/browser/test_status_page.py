@@ -4,7 +4,7 @@ import re
 import signal
 import subprocess
 import threading
-from contextlib import ExitStack, closing
+from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -44,18 +44,6 @@ def no_errors(page):
 @pytest.fixture
 def daemon(start):
     return start(*HTTP, "--resource", "gpu=0,1")
-
-
-@pytest.fixture
-def stack(start):
-    """It is unwound before the daemons are stopped."""
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def connect(stack):
-    return lambda daemon: stack.enter_context(shuffled_client.connect(daemon.socket, retry_for=0))
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 import subprocess
-from contextlib import ExitStack
 
 import pytest
 
-import shuffled_client
 from tools.certificates import Authority
 
 
@@ -28,20 +26,6 @@ def transport_flags(request, work):
 @pytest.fixture
 def start_peer(start, transport_flags):
     return lambda *flags, **options: start(*transport_flags, *flags, **options)
-
-
-@pytest.fixture
-def stack(start):
-    """It is unwound before the daemons are stopped."""
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def connect(stack):
-    return lambda daemon, **options: stack.enter_context(
-        shuffled_client.connect(daemon.socket, **options)
-    )
 
 
 @pytest.fixture

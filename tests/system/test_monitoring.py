@@ -8,7 +8,7 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
@@ -80,20 +80,6 @@ def alert_rules():
 @pytest.fixture
 def daemon(start):
     return start(*HTTP)
-
-
-@pytest.fixture
-def stack(start):
-    """It is unwound before the daemons are stopped."""
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def connect(stack):
-    return lambda daemon, **options: stack.enter_context(
-        shuffled_client.connect(daemon.socket, **options)
-    )
 
 
 @pytest.fixture(scope="module")
