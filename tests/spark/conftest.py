@@ -9,6 +9,7 @@ import pytest
 
 from tools.cluster import cluster
 from tools.spark.app import PLUGIN, spark_app
+from tools.spark.comparison import executors_of
 from tools.spark.distribution import NEWEST, OLDEST, VERSIONS, Spark
 from tools.spark.standalone import standalone
 
@@ -80,11 +81,7 @@ class Site:
         return sum(daemon.json("status")[group][name] for daemon in self.daemons)
 
     def executor_pids(self, app):
-        app_id = app.run("app_id")
-        children = [pid for worker in self.master.workers for pid in worker.children()]
-        return {
-            pid for pid in children if app_id.encode() in Path(f"/proc/{pid}/cmdline").read_bytes()
-        }
+        return executors_of(app)
 
     def holds_nothing(self):
         files = [file for daemon in self.daemons for file in (daemon.data / "segments").iterdir()]

@@ -180,10 +180,6 @@ def setting(session, name):
     return session.sparkContext.getConf().get(name)
 
 
-def app_id(session):
-    return session.sparkContext.applicationId
-
-
 def gpus_seen(session):
     """The driver's, and those of two tasks that run at once."""
 

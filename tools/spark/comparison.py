@@ -40,14 +40,19 @@ def side_by_side(
         yield apps, daemons
 
 
-def processes_of(app: App) -> list[int]:
-    """Its driver's two, and its executors."""
-    name = app.run("application_id")
-    executors = []
+def executors_of(app: App) -> set[int]:
+    """Of those that this process has started, by way of Spark's workers."""
+    name = app.run("app_id")
+    executors = set()
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            executors += [child.pid] if name in child.cmdline() else []
-    return [app.driver.process.pid, *app.driver.children(), *executors]
+            if name in child.cmdline():
+                executors.add(child.pid)
+    return executors
+
+
+def processes_of(app: App) -> list[int]:
+    return [app.driver.process.pid, *app.driver.children(), *executors_of(app)]
 
 
 def clean_up(app: App) -> None:

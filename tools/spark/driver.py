@@ -27,6 +27,10 @@ def await_executors(session: Any, count: int) -> None:
         time.sleep(0.1)
 
 
+def app_id(session: Any) -> str:
+    return str(session.sparkContext.applicationId)
+
+
 def tally(session: Any) -> dict[str, int]:
     """What has happened since the last call."""
     return dict(session._jvm.Tally.take(session._jsc))

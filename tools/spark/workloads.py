@@ -47,7 +47,3 @@ def drop_unused_shuffles(session: Any) -> None:
     """Spark removes a shuffle once the driver has collected the objects that stand for it."""
     gc.collect()
     session._jvm.System.gc()
-
-
-def application_id(session: Any) -> str:
-    return str(session.sparkContext.applicationId)
