@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,6 +18,12 @@ INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 class CommandError(Exception):
     """A program failed. The message holds what it said."""
+
+
+def cpu_seconds(pid: int) -> float:
+    """The processor time of all of its threads, ended ones too, to the nanosecond."""
+    # Linux's id for the clock of a process.
+    return time.clock_gettime((~pid << 3) | 2)
 
 
 def run(command: Sequence[object]) -> bytes:
@@ -104,9 +111,7 @@ class Daemon:
         return json.loads(self.ctl("--json", *words))
 
     def cpu_seconds(self) -> float:
-        """The processor time of all of its threads, to the nanosecond."""
-        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+        return cpu_seconds(self.pid)
 
 
 @contextmanager

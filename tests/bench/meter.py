@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.bench.report import Row, compare
+from tools.cluster import cpu_seconds
 
 _SAMPLE_SECONDS = 0.1
 
@@ -23,11 +24,6 @@ class Run:
     @property
     def megabytes_per_second(self) -> float:
         return 1000 * self.gigabytes / self.seconds
-
-
-def _cpu_seconds(pids: Iterable[int]) -> float:
-    # Linux's clock for all threads of a process, those that have ended too.
-    return sum(time.clock_gettime((~pid << 3) | 2) for pid in pids)
 
 
 def resident_megabytes(pids: Iterable[int]) -> float:
@@ -50,10 +46,10 @@ def metered(pids: Sequence[int], gigabytes: float = 0) -> Iterator[Run]:
     watcher = threading.Thread(target=watch)
     watcher.start()
     try:
-        spent, started = _cpu_seconds(pids), time.perf_counter()
+        spent, started = sum(map(cpu_seconds, pids)), time.perf_counter()
         yield run
         run.seconds = run.seconds or time.perf_counter() - started
-        run.cpu_seconds = _cpu_seconds(pids) - spent
+        run.cpu_seconds = sum(map(cpu_seconds, pids)) - spent
     finally:
         is_done.set()
         watcher.join()

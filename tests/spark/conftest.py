@@ -9,7 +9,6 @@ import pytest
 
 from tools.cluster import cluster
 from tools.spark.app import PLUGIN, spark_app
-from tools.spark.comparison import executors_of
 from tools.spark.distribution import NEWEST, OLDEST, VERSIONS, Spark
 from tools.spark.standalone import standalone
 
@@ -79,9 +78,6 @@ class Site:
 
     def total(self, group, name):
         return sum(daemon.json("status")[group][name] for daemon in self.daemons)
-
-    def executor_pids(self, app):
-        return executors_of(app)
 
     def holds_nothing(self):
         files = [file for daemon in self.daemons for file in (daemon.data / "segments").iterdir()]

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tools.cluster import CommandError
+from tools.spark.comparison import executors_of
 from tools.spark.distribution import NEWEST
 
 pytestmark = pytest.mark.oldest_and_newest
@@ -36,11 +37,11 @@ def largest_segment(daemon):
 def test_no_map_runs_again_when_every_executor_is_killed(site, eventually):
     with site.app() as app:
         expected = write_shuffle(app)
-        before = site.executor_pids(app)
+        before = executors_of(app)
         assert len(before) == 2
         for pid in before:
             os.kill(pid, signal.SIGKILL)
-        eventually(lambda: len(site.executor_pids(app) - before) == 2)
+        eventually(lambda: len(executors_of(app) - before) == 2)
         assert app.run("read_shuffle") == expected
         tally = app.tally()
         assert (tally["maps"], tally["failed_stages"]) == (0, 0)

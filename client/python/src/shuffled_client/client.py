@@ -13,6 +13,10 @@ from shuffled_client.shuffle import App
 from shuffled_client.values import NodeStatus, location_of
 
 
+def _bytes_of(secret: bytes | str) -> bytes:
+    return secret.encode() if isinstance(secret, str) else secret
+
+
 class Client:
     """Safe to use from any thread. A forked or unpickled copy connects by itself."""
 
@@ -36,7 +40,7 @@ class Client:
 
         `idle_timeout` is how many seconds a node keeps it once no client that wrote there is open.
         """
-        key = AppKey(name, secret.encode() if isinstance(secret, str) else secret)
+        key = AppKey(name, _bytes_of(secret))
         if not isinstance(name, str):
             raise TypeError(f"an app's name must be a str, not {type(name).__name__}")
         errors.whole_number("the length of an app's name in bytes", len(name.encode()), 1, 255)
@@ -76,8 +80,8 @@ class Client:
 
     def apps(self, *, secret: bytes | str = b"") -> list[AppInfo]:
         """This uid's apps on this node, and those with `secret`. Administrators see everyone's."""
-        key = secret.encode() if isinstance(secret, str) else secret
-        return list(map(listings.app_of, self._connector.ask(_api.LIST_APPS, secret=key).apps))
+        listed = self._connector.ask(_api.LIST_APPS, secret=_bytes_of(secret))
+        return list(map(listings.app_of, listed.apps))
 
     def leases(self) -> list[LeaseInfo]:
         """Everyone's leases on this node, and then the waiters in the order of their queue."""
