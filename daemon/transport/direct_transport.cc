@@ -11,6 +11,9 @@ namespace {
 
 using Socket = asio::ip::tcp::socket;
 
+// Otherwise a reader that keeps up is woken for every packet, and acknowledges each.
+constexpr int kBytesPerWake = 256 * kKiB;
+
 class DirectLink : public StreamLink {
  public:
   using StreamLink::StreamLink;
@@ -20,8 +23,17 @@ class DirectLink : public StreamLink {
  private:
   Task<Status> read(MutableBytes into) override {
     return repeat(into.size(), Socket::wait_read, [this, into](std::size_t done) {
-      return ::recv(descriptor(), &into[done], into.size() - done, 0);
+      const std::size_t rest = into.size() - done;
+      const ssize_t count = ::recv(descriptor(), &into[done], rest, 0);
+      if (count < 0) wake_only_for(rest < kBytesPerWake ? 1 : kBytesPerWake);
+      return count;
     });
+  }
+
+  // It changes errno only if it fails, which then fails the read.
+  void wake_only_for(int bytes) {
+    if (std::exchange(low_water_mark_, bytes) == bytes) return;
+    ::setsockopt(descriptor(), SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
   }
 
   Task<Status> write(Bytes message, Buffer bulk) override {
@@ -70,6 +82,8 @@ class DirectLink : public StreamLink {
     }
     co_return Status();
   }
+
+  int low_water_mark_ = 1;
 };
 
 }  // namespace
