@@ -1,5 +1,9 @@
 #include <fcntl.h>
+#include <sys/mman.h>
 
+#include <catch2/generators/catch_generators.hpp>
+
+#include "daemon/store/gather.h"
 #include "daemon/store/test_store.h"
 
 namespace shuffled::testing {
@@ -33,6 +37,56 @@ TEST_CASE("a segment truncated under its mapping gives an error, and is not appe
   test.reopen();
   check_error(error_of(test.read({1}, {0, 1})), Code::kDataLoss, "was truncated");
   CHECK((test.serves(0, 100) && test.serves(2, 100)));
+}
+
+TEST_CASE("a record's checksum is the same CRC32C on every processor") {
+  const std::string bytes = block_for(1, 2, 512);
+  for (std::size_t size = 0; size <= bytes.size(); size += sizeof(std::uint32_t)) {
+    const Bytes words = bytes_of(bytes).first(size);
+    CHECK(format::checksum_of_words(words, size) == checksum_of(words, size));
+  }
+}
+
+TEST_CASE("an output that cannot be read ends the batch before it, wherever in a group it is") {
+  constexpr std::uint64_t kMaps = 70;
+  constexpr std::size_t kBlock = 8 * kKiB;
+  const std::uint64_t unreadable = GENERATE(0, 1, 31, 32, 33, 69);
+  const TestStore test;
+  std::vector<std::uint64_t> maps(kMaps);
+  std::iota(maps.begin(), maps.end(), 0);
+  // In a segment of its own, and with two runs that are copied apart.
+  const auto apart = test.begin(unreadable, 2);
+  must(append(*apart, 1, block_for(unreadable, 1, kBlock)));
+  const fs::path segment = test.segments().at(0);
+  for (const std::uint64_t map : maps) {
+    if (map != unreadable) test.publish(map, {100, 100});
+  }
+  must(append(*apart, 0, block_for(unreadable, 0, kBlock)));
+  must(apart->commit({}, 2 * kBlock));
+
+  // Its index stays readable, so only the copy of its bytes can find the fault.
+  const auto shuffle = test.store->registry().find(test.app, test.shuffle);
+  MappingCache mappings(8);
+  const auto mapping = must(mappings.get(*shuffle->find(MapId{unreadable}).segment, kMiB));
+  const TempDirectory elsewhere;
+  write_file(elsewhere / "empty", "");
+  REQUIRE(::mmap(&mapping->bytes()[format::kDataStart], kBlock, PROT_READ, MAP_SHARED | MAP_FIXED,
+                 must(open_file(elsewhere / "empty", O_RDONLY)).get(), 0) != MAP_FAILED);
+
+  std::vector<std::byte> buffer(kMiB);
+  Selection selection{test.app, test.shuffle, {0, 2}, maps};
+  if (unreadable > 0) {
+    const BatchLayout layout = must(gather(*shuffle, {mappings, 0, nullptr}, selection, buffer));
+    Blocks blocks;
+    add_pieces(blocks, layout, buffer);
+    CHECK((blocks.size() == 2 * unreadable && layout.data_size == 200 * unreadable));
+    CHECK(layout.next == Cursor{static_cast<std::uint32_t>(unreadable)});
+    selection.from = layout.next;
+    selection.map_ids.assign(&maps[unreadable], maps.data() + kMaps);
+  }
+  const Error error = error_of(gather(*shuffle, {mappings, 0, nullptr}, selection, buffer));
+  check_error(error, Code::kDataLoss, segment.string() + " could not be read");
+  CHECK(error.map_id == MapId{unreadable});
 }
 
 TEST_CASE("a damaged output can be published again, but not joined to what was read of it") {

@@ -80,10 +80,14 @@ Bytes bytes_of_record(const Record& record) {
   return std::as_bytes(std::span(&record, 1));
 }
 
+// Equal to checksum_of(), which takes longer to start than this takes for a whole record. Each
+// block that is read needs three.
+std::uint32_t checksum_of_words(Bytes words, std::uint32_t so_far);
+
 // The seed ties a record to its place, so that a whole record in the wrong place does not pass.
 template <typename Record>
 std::uint32_t record_checksum(const Record& record, std::uint32_t seed) {
-  return checksum_of(bytes_of_record(record).first(offsetof(Record, own_checksum)), seed);
+  return checksum_of_words(bytes_of_record(record).first(offsetof(Record, own_checksum)), seed);
 }
 
 template <typename Record>
@@ -95,7 +99,7 @@ inline constexpr std::uint32_t kHeaderSeed = 0;
 
 // A commit record's seed uses its slot here. An index entry's uses the map id, plus its position.
 inline std::uint32_t seed_of(std::uint64_t segment_id, std::uint64_t slot_or_map_id) {
-  return checksum_of(bytes_of_record(std::array{segment_id, slot_or_map_id}));
+  return checksum_of_words(bytes_of_record(std::array{segment_id, slot_or_map_id}), 0);
 }
 
 inline std::uint64_t end_of(const CommitRecord& record) {

@@ -1,12 +1,10 @@
 #include "daemon/store/gather.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <array>
 #include <boost/unordered/unordered_flat_map.hpp>
-#include <cstring>
 
+#include "daemon/store/batch_builder.h"
 #include "daemon/store/output_reader.h"
 #include "daemon/store/read_ahead.h"
 
@@ -23,17 +21,6 @@ constexpr std::chrono::milliseconds kLongestTurn{500};
 constexpr std::chrono::microseconds kSlowGroup{100};
 // Enough reads at once to keep any disk busy.
 constexpr std::size_t kOutputsReadAhead = 8 * kGroupSize;
-// Below this, copying a piece is cheaper than the two system calls that splice it.
-constexpr std::size_t kSmallestSplice = 32 * kKiB;
-constexpr std::size_t kMostOpenFiles = 16;
-
-// Beyond its first pages, the processor's own prefetcher has caught up.
-void prefetch(Bytes bytes) {
-  constexpr std::size_t kCacheLine = 64;
-  for (std::size_t at = 0; at < std::min(bytes.size(), 4 * kKiB); at += kCacheLine) {
-    __builtin_prefetch(&bytes[at]);
-  }
-}
 
 class Gatherer {
  public:
@@ -42,10 +29,8 @@ class Gatherer {
       : shuffle_(shuffle),
         parts_(parts),
         selection_(selection),
-        into_(into),
-        next_(selection.from) {
-    rows_.reserve(std::min(max_pieces_in(into.size()), selection.map_ids.size()));
-  }
+        batch_(into, parts.splices, selection.map_ids.size()),
+        next_(selection.from) {}
 
   Result<BatchLayout> run() {
     Status outcome;
@@ -65,51 +50,48 @@ class Gatherer {
         ask_disk_for(rest.first(asked_for));
       }
     }
-    if (!outcome && rows_.empty()) return blame_output(outcome.error());
-    const Bytes table = std::as_bytes(std::span(rows_));
-    if (!table.empty()) std::memcpy(&into_[size_], table.data(), table.size());
-    return BatchLayout{static_cast<std::uint32_t>(size_), static_cast<std::uint32_t>(rows_.size()),
-                       next_, checksum_of(table)};
+    if (!outcome && batch_.is_empty()) return blame_output(outcome.error());
+    return batch_.finish(next_);
   }
 
  private:
-  // Pieces that lie back to back in their file, and have their place in the batch.
-  struct Run {
-    std::uint64_t file_offset = 0;
-    std::size_t size = 0;
-  };
-
-  // Each step starts the loads that the next one needs: index entries, then the pieces' page table
-  // entries, and then whole pieces, a little ahead of the copy.
   Status gather_group(std::span<const std::uint64_t> map_ids) {
-    constexpr std::size_t kPiecesAhead = 2;
-    const std::uint32_t partition = selection_.partitions.begin;
-    const std::span outputs = std::span(group_).first(map_ids.size());
-    shuffle_.find(map_ids, outputs);
-    std::array<Bytes, kGroupSize> mapped;
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      mapped[i] = mapped_already(outputs[i]);
-      if (mapped[i].empty()) continue;
-      prefetch(
-          OutputReader::likely_entries(outputs[i], mapped[i], PartitionRange::only(partition)));
+    const std::uint32_t first_map = next_.map_index;
+    look_up(map_ids);
+    Status outcome;
+    for (std::size_t i = 0; i < map_ids.size(); ++i) {
+      outcome = gather_output(group_[i], mappings_[i], likely_[i]);
+      if (!outcome || full_) break;
+      next_ = start_of(next_.map_index + 1);
     }
-    std::array<Bytes, kGroupSize + kPiecesAhead> pieces;
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (mapped[i].empty()) continue;
-      next_step_waits_on(&outputs[i].segment->health());
-      pieces[i] = OutputReader::likely_piece(outputs[i], mapped[i], partition);
-      if (is_spliced(pieces[i].size())) pieces[i] = {};
-      if (pieces[i].empty()) continue;
-      __builtin_prefetch(&pieces[i].front());
-      __builtin_prefetch(&pieces[i].back());
+    // If an output fails midway, its pieces are taken back: the cursor cannot say whether a block
+    // has ended without the index entry that follows it.
+    if (!outcome) batch_.take_back(next_.map_index);
+    if (const std::optional<std::uint32_t> failed = batch_.settle()) {
+      next_ = start_of(*failed);
+      return unreadable(group_[*failed - first_map]);
     }
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      prefetch(pieces[i + kPiecesAhead]);
-      SHUFFLED_TRY(gather_output(outputs[i], mapped[i]));
-      if (full_) break;
-      next_ = {next_.map_index + 1, partition, 0};
+    return outcome;
+  }
+
+  void look_up(std::span<const std::uint64_t> map_ids) {
+    const std::size_t count = map_ids.size();
+    shuffle_.find(map_ids, group_);
+    std::array<MappedCopy, kGroupSize> copies;
+    for (std::size_t i = 0; i < count; ++i) {
+      mappings_[i] = mapped_already(group_[i]);
+      likely_[i].count = 0;
+      if (mappings_[i].empty()) continue;
+      copies[i] = likely_[i].aim_at(group_[i], mappings_[i], selection_.partitions.begin);
     }
-    return {};
+    for (std::size_t i = guarded_copies(std::span(copies).first(count)); i < count; ++i) {
+      likely_[i].count = 0;
+    }
+  }
+
+  Cursor start_of(std::uint32_t map_index) const {
+    return map_index == selection_.from.map_index ? selection_.from
+                                                  : Cursor{map_index, selection_.partitions.begin};
   }
 
   void ask_disk_for(std::span<const std::uint64_t> map_ids) {
@@ -128,7 +110,7 @@ class Gatherer {
     read_ahead(outputs, selection_.partitions, std::clamp(share, 16 * kKiB, 512 * kKiB));
   }
 
-  Status gather_output(const StoredOutput& output, Bytes mapped) {
+  Status gather_output(const StoredOutput& output, Bytes mapped, const LikelyEntries& likely) {
     if (output.segment == nullptr) return fail(Code::kNotFound, "it was never committed there");
     if (selection_.partitions.end > output.record.partition_count) {
       return fail(Code::kOutOfRange, "partition {} is out of range: the output has {} partitions",
@@ -148,7 +130,7 @@ class Gatherer {
     if (next_.output_tag != 0 && next_.output_tag != tag) {
       return fail(Code::kNotFound, "it was published anew while it was being read");
     }
-    OutputReader reader(output, mapped);
+    OutputReader reader(output, mapped, &likely);
     if (!reader.seek(next_.partition, next_.offset)) return reader.failure();
     const format::IndexEntry& piece = reader.piece();
     if (next_.offset > 0 &&
@@ -156,59 +138,13 @@ class Gatherer {
       return fail(Code::kInvalidArgument, "no piece of partition {} starts at offset {}",
                   next_.partition, next_.offset);
     }
-    // If the output fails midway, its pieces are taken back: the cursor cannot say whether a block
-    // has ended without the index entry that follows it.
-    const std::size_t size_before = size_;
-    const std::size_t rows_before = rows_.size();
-    if (!take_pieces(*output.segment, reader)) {
-      size_ = size_before;
-      rows_.resize(rows_before);
-      if (parts_.splices != nullptr) parts_.splices->cut_at(size_);
-      return reader.failure();
+    while (piece.partition < selection_.partitions.end && batch_.has_room_for(piece)) {
+      batch_.add(next_.map_index, piece, *output.segment, mapped);
+      if (!reader.advance()) return reader.failure();
     }
     full_ = piece.partition < selection_.partitions.end;
     if (full_) next_ = {next_.map_index, piece.partition, piece.block_offset, tag};
     return {};
-  }
-
-  bool take_pieces(const Segment& segment, OutputReader& reader) {
-    // A step must stay short, or a slow disk would be taken for a hung one.
-    const std::size_t longest_run = parts_.splices != nullptr ? kMiB : kMaxPieceBytes;
-    Run run;
-    for (const format::IndexEntry& piece = reader.piece();
-         piece.partition < selection_.partitions.end && has_room_for(piece);) {
-      if (run.file_offset + run.size != piece.file_offset || run.size >= longest_run) {
-        if (!move(segment, reader, std::exchange(run, {piece.file_offset}))) return false;
-      }
-      rows_.push_back({next_.map_index, piece.partition, piece.length, piece.data_checksum});
-      run.size += piece.length;
-      size_ += piece.length;
-      if (!reader.advance()) return false;
-    }
-    return move(segment, reader, run);
-  }
-
-  // The run ends where the batch so far does.
-  bool move(const Segment& segment, OutputReader& reader, Run run) {
-    if (run.size == 0) return true;
-    next_step_waits_on(&segment.health());
-    if (is_spliced(run.size)) {
-      const std::size_t taken =
-          parts_.splices->add(size_ - run.size, file_of(segment), run.file_offset, run.size);
-      run = {run.file_offset + taken, run.size - taken};
-    }
-    return run.size == 0 || reader.copy(run.file_offset, into_.first(size_).last(run.size));
-  }
-
-  bool is_spliced(std::size_t size) const {
-    return parts_.splices != nullptr && size >= kSmallestSplice;
-  }
-
-  // If it cannot be opened, splicing fails, and the copy finds out why.
-  const Descriptor& file_of(const Segment& segment) {
-    if (const auto found = files_.find(&segment); found != files_.end()) return found->second;
-    if (files_.size() == kMostOpenFiles) files_.clear();
-    return files_[&segment] = open_file(segment.path, O_RDONLY).value_or(Descriptor());
   }
 
   // Empty unless it can be read with no system call.
@@ -229,12 +165,6 @@ class Gatherer {
     return Failure(made.error());
   }
 
-  bool has_room_for(const format::IndexEntry& piece) const {
-    const std::size_t rows = rows_.size() + 1;
-    return rows <= max_pieces_in(into_.size()) &&
-           size_ + piece.length + rows * sizeof(PieceRow) <= into_.size();
-  }
-
   Failure blame_output(Error error) const {
     const std::uint64_t map_id = selection_.map_ids[next_.map_index - selection_.from.map_index];
     error.map_id = MapId{map_id};
@@ -248,15 +178,15 @@ class Gatherer {
   const Shuffle& shuffle_;
   const GatherParts& parts_;
   const Selection& selection_;
-  MutableBytes into_;
+  BatchBuilder batch_;
   Cursor next_;
-  std::size_t size_ = 0;
   bool full_ = false;
-  std::vector<PieceRow> rows_;
+  // By an output's place in its group.
   std::array<StoredOutput, kGroupSize> group_;
+  std::array<Bytes, kGroupSize> mappings_;
+  std::array<LikelyEntries, kGroupSize> likely_;
   std::vector<std::shared_ptr<const Mapping>> held_;
   boost::unordered_flat_map<const Segment*, Bytes> mapped_;
-  boost::unordered_flat_map<const Segment*, Descriptor> files_;
 };
 
 }  // namespace

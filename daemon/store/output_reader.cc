@@ -1,9 +1,8 @@
 #include "daemon/store/output_reader.h"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
-
-#include "daemon/store/guarded_copy.h"
 
 namespace shuffled {
 namespace {
@@ -14,9 +13,20 @@ std::uint64_t likely_position(const format::CommitRecord& record, std::uint32_t 
   return std::min(static_cast<std::uint64_t>(partition * pieces_per_block), record.piece_count);
 }
 
-Bytes entry_bytes(const format::CommitRecord& record, Bytes mapped, std::uint64_t position) {
-  return mapped.subspan(record.index_offset + position * sizeof(format::IndexEntry),
-                        sizeof(format::IndexEntry));
+MappedCopy copy_of_entries(const StoredOutput& output, Bytes mapped, std::uint64_t position,
+                           std::span<format::IndexEntry> to) {
+  const std::uint64_t offset = output.record.index_offset + position * sizeof(format::IndexEntry);
+  return {to.data(), mapped.subspan(offset, to.size_bytes()), &output.segment->health()};
+}
+
+std::optional<Failure> truncation_of(const StoredOutput& output) {
+  const std::filesystem::path& path = output.segment->path;
+  const std::uint64_t end = format::end_of(output.record);
+  std::error_code unknown;
+  const std::uint64_t size = std::filesystem::file_size(path, unknown);
+  if (unknown || size >= end) return std::nullopt;
+  return fail(Code::kDataLoss, "{} was truncated to {} bytes, and this output ends at {}",
+              path.string(), size, end);
 }
 
 bool is_plausible(const format::IndexEntry& entry, const format::CommitRecord& record) {
@@ -26,9 +36,17 @@ bool is_plausible(const format::IndexEntry& entry, const format::CommitRecord& r
 
 }  // namespace
 
-OutputReader::OutputReader(const StoredOutput& output, Bytes mapped)
+MappedCopy LikelyEntries::aim_at(const StoredOutput& output, Bytes mapped,
+                                 std::uint32_t partition) {
+  position = likely_position(output.record, partition);
+  count = std::min<std::uint64_t>(entries.size(), output.record.piece_count - position);
+  return copy_of_entries(output, mapped, position, std::span(entries).first(count));
+}
+
+OutputReader::OutputReader(const StoredOutput& output, Bytes mapped, const LikelyEntries* at_hand)
     : output_(output),
       mapped_(mapped),
+      at_hand_(at_hand),
       seed_(format::seed_of(output.segment->id, output.record.map_id)) {}
 
 Bytes OutputReader::likely_entries(const StoredOutput& output, Bytes mapped,
@@ -47,7 +65,7 @@ Bytes OutputReader::likely_piece(const StoredOutput& output, Bytes mapped,
   const std::uint64_t position = likely_position(output.record, partition);
   format::IndexEntry entry;
   if (position == output.record.piece_count ||
-      !guarded_copy(&entry, entry_bytes(output.record, mapped, position)) ||
+      !guarded_copy(copy_of_entries(output, mapped, position, {&entry, 1})) ||
       !is_plausible(entry, output.record)) {
     return {};
   }
@@ -76,11 +94,6 @@ bool OutputReader::seek(std::uint32_t partition, std::uint64_t offset) {
   return load(low);
 }
 
-bool OutputReader::copy(std::uint64_t file_offset, MutableBytes to) {
-  faulted_ = !guarded_copy(to.data(), mapped_.subspan(file_offset, to.size()));
-  return !faulted_;
-}
-
 bool OutputReader::load(std::uint64_t position) {
   const format::CommitRecord& record = output_.record;
   position_ = position;
@@ -88,26 +101,28 @@ bool OutputReader::load(std::uint64_t position) {
     piece_ = {.partition = record.partition_count};
     return true;
   }
-  faulted_ = !guarded_copy(&piece_, entry_bytes(record, mapped_, position));
+  if (at_hand_ != nullptr && position - at_hand_->position < at_hand_->count) {
+    piece_ = at_hand_->entries[position - at_hand_->position];
+  } else {
+    faulted_ = !guarded_copy(copy_of_entries(output_, mapped_, position, {&piece_, 1}));
+  }
   return !faulted_ && format::is_intact(piece_, seed_ + static_cast<std::uint32_t>(position)) &&
          is_plausible(piece_, record);
 }
 
 Failure OutputReader::failure() const {
-  const std::filesystem::path& path = output_.segment->path;
-  const std::uint64_t end = format::end_of(output_.record);
-  std::error_code unknown;
-  const std::uint64_t size = std::filesystem::file_size(path, unknown);
-  if (!unknown && size < end) {
-    return fail(Code::kDataLoss, "{} was truncated to {} bytes, and this output ends at {}",
-                path.string(), size, end);
-  }
-  if (faulted_) {
-    Failure failure = fail(Code::kDataLoss, "{} could not be read from its disk", path.string());
-    output_.segment->health().set_failure(failure.error().message);
-    return failure;
-  }
-  return fail(Code::kDataLoss, "its index in {} fails its checksum", path.string());
+  if (faulted_) return unreadable(output_);
+  return truncation_of(output_).value_or(
+      fail(Code::kDataLoss, "its index in {} fails its checksum", output_.segment->path.string()));
+}
+
+Failure unreadable(const StoredOutput& output) {
+  next_step_waits_on(&output.segment->health());
+  if (std::optional<Failure> truncated = truncation_of(output)) return *truncated;
+  Failure failure =
+      fail(Code::kDataLoss, "{} could not be read from its disk", output.segment->path.string());
+  output.segment->health().set_failure(failure.error().message);
+  return failure;
 }
 
 bool is_damaged(const StoredOutput& output, MappingCache& mappings) {
@@ -122,10 +137,12 @@ bool is_damaged(const StoredOutput& output, MappingCache& mappings) {
   std::vector<std::byte> buffer(kMaxPieceBytes);
   for (bool is_readable = reader.seek(0, 0); is_readable; is_readable = reader.advance()) {
     const format::IndexEntry& piece = reader.piece();
-    next_step_waits_on(&health);
     if (piece.partition == output.record.partition_count) return false;
-    const MutableBytes bytes = std::span(buffer).first(piece.length);
-    if (!reader.copy(piece.file_offset, bytes) || checksum_of(bytes) != piece.data_checksum) break;
+    const Bytes stored = (*mapping)->bytes().subspan(piece.file_offset, piece.length);
+    if (!guarded_copy({buffer.data(), stored, &health}) ||
+        checksum_of(std::span(buffer).first(piece.length)) != piece.data_checksum) {
+      break;
+    }
   }
   return true;
 }

@@ -1,18 +1,31 @@
 // Reads one committed output through its segment's mapping.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
+#include "daemon/store/guarded_copy.h"
 #include "daemon/store/shuffle.h"
 
 namespace shuffled {
+
+// The index entry at which a partition probably starts, and the next, which says where it ends.
+// They are copied for many outputs at once, and checked only when they are used.
+struct LikelyEntries {
+  std::uint64_t position = 0;
+  std::size_t count = 0;
+  std::array<format::IndexEntry, 2> entries;
+
+  // Returns the copy that fills them. Set `count` to 0 if it is not made.
+  MappedCopy aim_at(const StoredOutput& output, Bytes mapped, std::uint32_t partition);
+};
 
 // Steps through an output's pieces in order. It runs once per block, so its steps report a plain
 // false, and failure() builds the error afterwards.
 class OutputReader {
  public:
   // `mapped` is the start of the segment, and covers the output.
-  OutputReader(const StoredOutput& output, Bytes mapped);
+  OutputReader(const StoredOutput& output, Bytes mapped, const LikelyEntries* at_hand = nullptr);
 
   // Guesses at what a read will need, for loading it early. The second one reads an index entry,
   // and is empty if it cannot.
@@ -22,8 +35,6 @@ class OutputReader {
   // Moves to the first piece at or after this place.
   [[nodiscard]] bool seek(std::uint32_t partition, std::uint64_t offset);
   [[nodiscard]] bool advance() { return load(position_ + 1); }
-  // Only for the bytes of pieces that it has been at.
-  [[nodiscard]] bool copy(std::uint64_t file_offset, MutableBytes to);
 
   // Past the last piece, its partition is the output's partition count.
   const format::IndexEntry& piece() const { return piece_; }
@@ -35,11 +46,15 @@ class OutputReader {
 
   const StoredOutput& output_;
   Bytes mapped_;
+  const LikelyEntries* at_hand_;
   std::uint32_t seed_;
   std::uint64_t position_ = 0;
   format::IndexEntry piece_{};
   bool faulted_ = false;
 };
+
+// For an output whose bytes a guarded copy could not read.
+Failure unreadable(const StoredOutput& output);
 
 // Reads all of an output. True only if it is sure to fail a fetch.
 bool is_damaged(const StoredOutput& output, MappingCache& mappings);

@@ -7,8 +7,8 @@ namespace shuffled {
 void Shuffle::find(std::span<const std::uint64_t> map_ids, std::span<StoredOutput> found) const {
   const std::shared_lock lock(mutex_);
   std::ranges::transform(map_ids, found.begin(), [this](std::uint64_t map_id) {
-    const auto entry = outputs_.find(map_id);
-    return entry == outputs_.end() ? StoredOutput() : entry->second;
+    const auto place = places_.find(map_id);
+    return place == places_.end() ? StoredOutput() : outputs_[place->second];
   });
 }
 
@@ -67,10 +67,11 @@ Result<format::CommitRecord> Shuffle::commit(Segment& segment, const Descriptor&
 void Shuffle::register_output(const Segment& segment, const format::CommitRecord& record,
                               Charge charge) {
   const std::unique_lock lock(mutex_);
-  StoredOutput& output = outputs_[record.map_id];
+  const auto [place, is_new] = places_.try_emplace(record.map_id, outputs_.size());
+  StoredOutput& output = is_new ? outputs_.emplace_back() : outputs_[place->second];
   // A replaced output's bytes stay in their segment.
   charge_.disk.absorb(std::move(charge.disk));
-  if (output.segment == nullptr) {
+  if (is_new) {
     charge_.absorb(std::move(charge));
   } else if (output.record.unix_nanoseconds < record.unix_nanoseconds) {
     bytes_[output.segment->directory] -= output.record.size;

@@ -26,7 +26,7 @@ struct StoredOutput {
   format::CommitRecord record{};
 };
 
-// An output's place in the hash table, which may be under half full.
+// An output's places in the list and the hash table, which may be under half full.
 inline constexpr std::size_t kOutputCost = 192;
 // An app, a shuffle or a segment, with its name or path.
 inline constexpr std::size_t kEntryCost = kKiB;
@@ -90,7 +90,9 @@ class Shuffle {
 
   // Guards all below, and is never held across a system call.
   mutable std::shared_mutex mutex_;
-  boost::unordered_flat_map<std::uint64_t, StoredOutput> outputs_;
+  // In the order of their commits, which is about the order that readers name them in.
+  std::vector<StoredOutput> outputs_;
+  boost::unordered_flat_map<std::uint64_t, std::size_t> places_;
   std::map<const Segment*, OwnedSegment> segments_;
   std::vector<std::shared_ptr<Segment>> idle_segments_;
   std::map<const DataDirectory*, std::uint64_t> bytes_;

@@ -1,0 +1,102 @@
+#include "daemon/store/batch_builder.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace shuffled {
+namespace {
+
+// Below this, copying a piece is cheaper than the two system calls that splice it.
+constexpr std::size_t kSmallestSplice = 32 * kKiB;
+constexpr std::size_t kMostOpenFiles = 16;
+// The kernel copies these bytes twice more, which is cheap only while they are in the cache.
+constexpr std::size_t kMostCopiedForSocket = kMiB;
+
+}  // namespace
+
+BatchBuilder::BatchBuilder(MutableBytes into, Splices* splices, std::size_t likely_pieces)
+    : into_(into), splices_(splices) {
+  rows_.reserve(std::min(max_pieces_in(into.size()), likely_pieces));
+}
+
+bool BatchBuilder::has_room_for(const format::IndexEntry& piece) const {
+  const std::size_t rows = rows_.size() + 1;
+  return !failed_map_ && rows <= max_pieces_in(into_.size()) &&
+         size_ + piece.length + rows * sizeof(PieceRow) <= into_.size() &&
+         (splices_ == nullptr || copied_ < kMostCopiedForSocket);
+}
+
+void BatchBuilder::add(std::uint32_t map_index, const format::IndexEntry& piece,
+                       const Segment& segment, Bytes mapped) {
+  // A step must stay short, or a slow disk would be taken for a hung one.
+  const std::size_t longest_run = splices_ != nullptr ? kMiB : kMaxPieceBytes;
+  if (run_.size == 0 || run_.map_index != map_index || run_.size >= longest_run ||
+      run_.file_offset + run_.size != piece.file_offset) {
+    end_run();
+    run_ = {map_index, &segment, mapped, piece.file_offset};
+  }
+  rows_.push_back({map_index, piece.partition, piece.length, piece.data_checksum});
+  run_.size += piece.length;
+  size_ += piece.length;
+}
+
+void BatchBuilder::take_back(std::uint32_t map_index) {
+  if (run_.map_index >= map_index) run_ = {};
+  end_run();
+  while (!copies_.empty() && map_of_copy_[copies_.size() - 1] >= map_index) copies_.pop_back();
+  for (; !rows_.empty() && rows_.back().map_index >= map_index; rows_.pop_back()) {
+    size_ -= rows_.back().length;
+  }
+  if (splices_ != nullptr) splices_->cut_at(size_);
+}
+
+std::optional<std::uint32_t> BatchBuilder::settle() {
+  end_run();
+  make_copies();
+  if (failed_map_) take_back(*failed_map_);
+  return failed_map_;
+}
+
+BatchLayout BatchBuilder::finish(const Cursor& next) {
+  SHUFFLED_CHECK(run_.size == 0 && copies_.empty());
+  const Bytes table = std::as_bytes(std::span(rows_));
+  if (!table.empty()) std::memcpy(&into_[size_], table.data(), table.size());
+  return {static_cast<std::uint32_t>(size_), static_cast<std::uint32_t>(rows_.size()), next,
+          checksum_of(table)};
+}
+
+void BatchBuilder::end_run() {
+  Run run = std::exchange(run_, {});
+  if (splices_ != nullptr && run.size >= kSmallestSplice) {
+    next_step_waits_on(&run.segment->health());
+    const std::size_t taken =
+        splices_->add(size_ - run.size, file_of(*run.segment), run.file_offset, run.size);
+    run.file_offset += taken;
+    run.size -= taken;
+  }
+  if (run.size == 0) return;
+  map_of_copy_[copies_.size()] = run.map_index;
+  copies_.push_back({&into_[size_ - run.size], run.mapped.subspan(run.file_offset, run.size),
+                     &run.segment->health()});
+  copied_ += run.size;
+  if (copies_.size() == kCopiesAtOnce) make_copies();
+}
+
+void BatchBuilder::make_copies() {
+  if (!failed_map_) {
+    const std::size_t made = guarded_copies({copies_.data(), copies_.size()});
+    if (made < copies_.size()) failed_map_ = map_of_copy_[made];
+  }
+  copies_.clear();
+}
+
+// If it cannot be opened, splicing fails, and the copy finds out why.
+const Descriptor& BatchBuilder::file_of(const Segment& segment) {
+  if (const auto found = files_.find(&segment); found != files_.end()) return found->second;
+  if (files_.size() == kMostOpenFiles) files_.clear();
+  return files_[&segment] = open_file(segment.path, O_RDONLY).value_or(Descriptor());
+}
+
+}  // namespace shuffled
