@@ -28,6 +28,7 @@ def at(partitions):
 QUICK = [
     *at(5),
     ("rdd", "groupByKey", 201),
+    ("rdd", "groupMuch", 1),
     ("rdd", "largeValues", 3),
     ("rdd", "emptyMaps", 3),
     ("skewed_join",),
@@ -154,3 +155,11 @@ def test_an_executor_that_is_short_of_memory(site, stock):
         assert app.tally()["spilled_bytes"] > 0
         assert site.total("stored", "outputs") > 4
     assert result == stock("sql_sort_and_spread", 3_000_000)[0]
+
+
+def test_combiners_that_outgrow_their_input_are_spilled(site, stock):
+    job = ("rdd", "combineIntoMuch", 1)
+    with site.app() as app:
+        result = app.run(*job)
+        assert app.tally()["spilled_bytes"] > 0
+    assert result == stock(*job)[0]

@@ -36,6 +36,43 @@ public final class RddJobs {
         words(spark, 2).mapValues(String::hashCode).reduceByKey(Integer::sum, partitions));
   }
 
+  /** One reducer, whose input outgrows the plugin's own map while keys still repeat. */
+  public static String groupMuch(JavaSparkContext spark, int partitions) {
+    return digest(
+        noise(spark, MAPS, 5000, 4000)
+            .mapToPair(
+                pair -> new Tuple2<>(pair._1() % 3000 == 0 ? null : pair._1() % 3000, pair._2()))
+            .groupByKey(partitions)
+            .mapValues(
+                values -> {
+                  List<Integer> hashes = new ArrayList<>();
+                  values.forEach(value -> hashes.add(Arrays.hashCode(value)));
+                  hashes.sort(null);
+                  return hashes;
+                }));
+  }
+
+  /** Little input, whose combiners together are larger than an executor's heap. */
+  public static String combineIntoMuch(JavaSparkContext spark, int partitions) {
+    JavaPairRDD<Long, Integer> pairs =
+        generate(spark, MAPS, 2000, 8, random -> new Tuple2<>(random.nextLong(6000), 1));
+    return digest(
+        pairs
+            .combineByKey(
+                value -> Arrays.copyOf(new int[] {value}, 1 << 16),
+                (sums, value) -> addTo(sums, value),
+                (sums, more) -> addTo(sums, more[0]),
+                new HashPartitioner(partitions),
+                false,
+                null)
+            .mapValues(sums -> sums[0]));
+  }
+
+  private static int[] addTo(int[] sums, int value) {
+    sums[0] += value;
+    return sums;
+  }
+
   /** The digest covers the order too. */
   public static String sortByKey(JavaSparkContext spark, int partitions) {
     Comparator<Long> falling = (Comparator<Long> & Serializable) (a, b) -> Long.compare(b, a);

@@ -18,6 +18,7 @@ final class FrameInput extends InputStream {
   private boolean isAtEnd;
   private int position;
   private int limit;
+  private long earlierFramesBytes;
 
   /** With {@code stopsAtBlocks}, it reads as ended after each block until {@link #nextStream}. */
   FrameInput(BlockSource source, boolean stopsAtBlocks) {
@@ -29,6 +30,11 @@ final class FrameInput extends InputStream {
   boolean nextStream() throws IOException {
     isAtBlockEnd = false;
     return hasMore();
+  }
+
+  /** As they were before compression. */
+  long bytesRead() {
+    return earlierFramesBytes + position;
   }
 
   boolean hasMore() throws IOException {
@@ -106,6 +112,7 @@ final class FrameInput extends InputStream {
     take(stored, length);
     length = frames.decrypt(stored, length);
     limit = isCompressed ? frames.codec.decompress(stored, length, frames.raw) : length;
+    earlierFramesBytes += position;
     position = 0;
     isAtBlockEnd = !chunk.hasRemaining() && source.endsBlock();
     return true;

@@ -6,7 +6,6 @@ import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.Location;
 import java.io.IOException;
 import java.util.Arrays;
-import org.apache.spark.ShuffleDependency;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.memory.MemoryConsumer;
@@ -41,21 +40,21 @@ final class MapOutput extends MemoryConsumer {
 
   MapOutput(
       LocalDaemon daemon,
-      ShuffleDependency<?, ?, ?> dependency,
+      ShuffledHandle<?, ?, ?> handle,
       Serializer serializer,
       long mapId,
       TaskContext context,
       ShuffleWriteMetricsReporter metrics) {
     super(context.taskMemoryManager(), ACQUIRE_BYTES, MemoryMode.ON_HEAP);
     this.daemon = daemon;
-    this.shuffleId = dependency.shuffleId();
+    this.shuffleId = handle.shuffleId();
     this.mapId = mapId;
     this.context = context;
     this.metrics = metrics;
-    lengths = new long[dependency.partitioner().numPartitions()];
+    lengths = new long[handle.dependency().partitioner().numPartitions()];
     buffers = new PartitionBuffers(lengths.length);
     sink = RecordSink.of(serializer, buffers, lengths.length);
-    checksums = SparkVersions.rowChecksums(dependency);
+    checksums = handle.newRowChecksums();
   }
 
   void write(int partition, Object key, Object value) throws IOException {

@@ -37,10 +37,9 @@ public final class ShuffledManager extends SortShuffleManager {
     if (!(handle instanceof ShuffledHandle)) {
       return super.getWriter(handle, mapId, context, metrics);
     }
-    ShuffleDependency<K, V, Object> dependency =
-        ((ShuffledHandle<K, V, Object>) handle).dependency();
+    ShuffledHandle<K, V, Object> ours = (ShuffledHandle<K, V, Object>) handle;
     return new ShuffledWriter<>(
-        ExecutorSide.daemon(), dependency, serializers.of(dependency), mapId, context, metrics);
+        ExecutorSide.daemon(), ours, serializers.of(ours.dependency()), mapId, context, metrics);
   }
 
   @Override

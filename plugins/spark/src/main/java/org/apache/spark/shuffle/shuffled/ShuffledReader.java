@@ -39,13 +39,15 @@ final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
 
   @Override
   public Iterator<Product2<K, C>> read() {
-    Iterator<?> records = new InterruptibleIterator<>(context, fetch());
+    Records fetched = fetch();
+    Iterator<?> records = new InterruptibleIterator<>(context, fetched);
     if (dependency.aggregator().isDefined()) {
       Aggregator<K, V, C> aggregator = dependency.aggregator().get();
-      records =
+      Combining<K, ?, C> combining =
           dependency.mapSideCombine()
-              ? aggregator.combineCombinersByKey(pairs(records), context)
-              : aggregator.combineValuesByKey(pairs(records), context);
+              ? Combining.ofCombined(aggregator)
+              : Combining.ofValues(aggregator);
+      records = combining.combine(pairs(records), fetched.input::bytesRead, context);
     }
     if (dependency.keyOrdering().isDefined()) {
       records =

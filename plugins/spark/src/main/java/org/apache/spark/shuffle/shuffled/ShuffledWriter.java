@@ -17,6 +17,7 @@ import scala.collection.Iterator;
 /** Writes one map's records to the local daemon. */
 final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
   private final LocalDaemon daemon;
+  private final ShuffledHandle<K, V, C> handle;
   private final ShuffleDependency<K, V, C> dependency;
   private final Serializer serializer;
   private final long mapId;
@@ -27,13 +28,14 @@ final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
 
   ShuffledWriter(
       LocalDaemon daemon,
-      ShuffleDependency<K, V, C> dependency,
+      ShuffledHandle<K, V, C> handle,
       Serializer serializer,
       long mapId,
       TaskContext context,
       ShuffleWriteMetricsReporter metrics) {
     this.daemon = daemon;
-    this.dependency = dependency;
+    this.handle = handle;
+    this.dependency = handle.dependency();
     this.serializer = serializer;
     this.mapId = mapId;
     this.context = context;
@@ -42,7 +44,7 @@ final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
 
   @Override
   public void write(Iterator<Product2<K, V>> records) throws IOException {
-    MapOutput output = new MapOutput(daemon, dependency, serializer, mapId, context, metrics);
+    MapOutput output = new MapOutput(daemon, handle, serializer, mapId, context, metrics);
     try {
       if (needsSorter()) {
         writeSorted(records, output);

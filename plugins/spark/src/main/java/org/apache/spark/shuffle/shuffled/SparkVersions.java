@@ -1,5 +1,6 @@
 package org.apache.spark.shuffle.shuffled;
 
+import java.io.Serializable;
 import java.lang.invoke.MethodHandle;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.MethodType;
@@ -70,9 +71,11 @@ final class SparkVersions {
   }
 
   /** One for each partition, or none. */
-  static Object[] rowChecksums(ShuffleDependency<?, ?, ?> dependency) {
+  static Serializable[] rowChecksums(ShuffleDependency<?, ?, ?> dependency) {
     try {
-      return CHECKSUM == null ? new Object[0] : (Object[]) CHECKSUMS_OF.invoke(dependency);
+      return CHECKSUM == null
+          ? new Serializable[0]
+          : (Serializable[]) CHECKSUMS_OF.invoke(dependency);
     } catch (ReflectiveOperationException changed) {
       throw unsupported(changed);
     }
