@@ -71,6 +71,14 @@ class Contest:
             rows += cost_rows(case, name, runs[OURS], runs[name])
         return rows
 
+    def warm_up(self, case: str) -> None:
+        job, *arguments = JOBS[case]
+        for name, app in self._apps.items():
+            progress(f"{case}, warming the JVMs, {name}")
+            for _ in range(2):
+                app.run(job, *arguments)
+            clean_up(app)
+
     def job(self, case: str) -> list[Row]:
         job, *arguments = JOBS[case]
         outcomes = self._take_turns(case, 2, arguments[-1] / 1000, job, *arguments)
@@ -98,6 +106,10 @@ def measure(work: Path, spark: Spark, rounds: int, cases: list[str]) -> list[Row
     progress(CELEBORN)
     with side_by_side(work, spark, {**BASELINES, OURS: PLUGIN}) as (apps, daemons):
         contest = Contest(apps, daemons, rounds)
+        # Otherwise the first job would mostly measure the compiling of Spark's scheduler.
+        for case in cases:
+            if case in JOBS:
+                contest.warm_up(case)
         return [
             row for case in cases for row in (contest.tpch() if case == TPCH else contest.job(case))
         ]
