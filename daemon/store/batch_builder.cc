@@ -17,15 +17,16 @@ constexpr std::size_t kMostCopiedForSocket = kMiB;
 }  // namespace
 
 BatchBuilder::BatchBuilder(MutableBytes into, Splices* splices, std::size_t likely_pieces)
-    : into_(into), splices_(splices) {
+    : into_(into),
+      splices_(splices),
+      most_copied_(splices != nullptr ? kMostCopiedForSocket : into.size()) {
   rows_.reserve(std::min(max_pieces_in(into.size()), likely_pieces));
 }
 
 bool BatchBuilder::has_room_for(const format::IndexEntry& piece) const {
   const std::size_t rows = rows_.size() + 1;
   return !failed_map_ && rows <= max_pieces_in(into_.size()) &&
-         size_ + piece.length + rows * sizeof(PieceRow) <= into_.size() &&
-         (splices_ == nullptr || copied_ < kMostCopiedForSocket);
+         size_ + piece.length + rows * sizeof(PieceRow) <= into_.size() && copied_ < most_copied_;
 }
 
 void BatchBuilder::add(std::uint32_t map_index, const format::IndexEntry& piece,

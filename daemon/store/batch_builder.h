@@ -21,6 +21,8 @@ class BatchBuilder {
 
   bool is_empty() const { return rows_.empty(); }
   bool has_room_for(const format::IndexEntry& piece) const;
+  // A batch that is copied for a socket is otherwise kept small.
+  void use_all_room() { most_copied_ = into_.size(); }
 
   // Map indexes must not fall. `mapped` is the segment's start, and must last until settle().
   void add(std::uint32_t map_index, const format::IndexEntry& piece, const Segment& segment,
@@ -54,6 +56,7 @@ class BatchBuilder {
   std::vector<PieceRow> rows_;
   std::size_t size_ = 0;
   std::size_t copied_ = 0;
+  std::size_t most_copied_;
   Run run_;
   boost::container::static_vector<MappedCopy, kCopiesAtOnce> copies_;
   std::array<std::uint32_t, kCopiesAtOnce> map_of_copy_{};

@@ -48,6 +48,8 @@ class Gatherer {
       if (may_be_cold && asked_for == 0 && !rest.empty() && has_read_from_disk()) {
         asked_for = std::min(kOutputsReadAhead, rest.size());
         ask_disk_for(rest.first(asked_for));
+        // The next batch would have to wait for a group again to learn that it is cold.
+        batch_.use_all_room();
       }
     }
     if (!outcome && batch_.is_empty()) return blame_output(outcome.error());

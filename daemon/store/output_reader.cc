@@ -10,7 +10,8 @@ namespace {
 // Exact when every block is one piece, and close when blocks are spread evenly.
 std::uint64_t likely_position(const format::CommitRecord& record, std::uint32_t partition) {
   const double pieces_per_block = static_cast<double>(record.piece_count) / record.partition_count;
-  return std::min(static_cast<std::uint64_t>(partition * pieces_per_block), record.piece_count);
+  const double position = std::min(partition, record.partition_count) * pieces_per_block;
+  return std::min(static_cast<std::uint64_t>(position), record.piece_count);
 }
 
 MappedCopy copy_of_entries(const StoredOutput& output, Bytes mapped, std::uint64_t position,
@@ -73,22 +74,26 @@ Bytes OutputReader::likely_piece(const StoredOutput& output, Bytes mapped,
 }
 
 bool OutputReader::seek(std::uint32_t partition, std::uint64_t offset) {
+  const format::CommitRecord& record = output_.record;
   const std::pair wanted(partition, offset);
-  // The answer is in [low, high]. Probes gallop away from the guess until they have passed the
-  // answer, and then bisect.
+  // The answer is in [low, high]. Empty blocks put the first guess off, so it is corrected once.
+  // Then probes gallop away from it until they have passed the answer, and bisect.
   std::uint64_t low = 0;
-  std::uint64_t high = output_.record.piece_count;
-  std::uint64_t probe = likely_position(output_.record, partition);
-  for (std::uint64_t stride = 1; low < high; stride *= 2) {
+  std::uint64_t high = record.piece_count;
+  std::uint64_t probe = likely_position(record, partition);
+  for (std::uint64_t stride = 0; low < high; stride = std::max<std::uint64_t>(1, 2 * stride)) {
     if (!load(std::clamp(probe, low, high - 1))) return false;
     const std::pair found(piece_.partition, piece_.block_offset);
     if (found == wanted) return true;
     if (found < wanted) {
       low = position_ + 1;
-      probe = low + std::min(stride - 1, (high - low) / 2);
+      probe = stride == 0 ? position_ + likely_position(record, partition - piece_.partition)
+                          : low + std::min(stride - 1, (high - low) / 2);
     } else {
       high = position_;
-      probe = high - std::min(stride, (high - low + 1) / 2);
+      probe = high - (stride == 0
+                          ? std::min(high, likely_position(record, piece_.partition - partition))
+                          : std::min(stride, (high - low + 1) / 2));
     }
   }
   return load(low);
