@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from decimal import Decimal
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -332,3 +333,17 @@ def test_lineitem_over_three_daemons_equals_duckdb(start, scale):
         ]
     assert len({output.location for output in outputs}) == 3
     assert sorted(groups) == sorted(duckdb.read_parquet(files).query("rows", query).fetchall())
+
+
+@pytest.mark.parametrize("count", [1, 7, 4096, 4097, 70_000])
+def test_rows_keep_their_order_and_values_however_they_are_grouped(shuffle, count):
+    rows = np.arange(3000)
+    columns = {kind: pa.array(rows.astype(kind)) for kind in ("i1", "u2", "f2", "f4", "i8")}
+    columns["time"] = pa.array(rows, pa.timestamp("us", "UTC"))
+    columns["gaps"] = pa.array(rows, mask=rows % 5 == 0)
+    columns["text"] = pa.array(rows.astype(str))
+    table = pa.table(columns).slice(11)
+    by = arrow.HashPartitioner("i8", count)
+    output = arrow.publish(shuffle, 0, table, by)
+    order = np.argsort(by.partitions_of(table.to_batches()[0]), kind="stable")
+    assert arrow.read(shuffle, [output], range(count)).read_all().equals(table.take(order))
