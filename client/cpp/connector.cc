@@ -40,7 +40,7 @@ Result<std::shared_ptr<Window>> open_window(Channel& channel, const Options& opt
 
 }  // namespace
 
-// The oldest, so that fetches take turns on the daemon's workers.
+// The oldest, so that calls take turns on the daemon's workers.
 std::unique_ptr<Call> IdleCalls::take() {
   const std::scoped_lock lock(mutex_);
   if (calls_.empty()) return nullptr;

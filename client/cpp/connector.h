@@ -14,7 +14,7 @@
 
 namespace shuffled::client {
 
-// Fetch calls that are between two fetches. Safe to use from any thread.
+// Calls that are between two fetches, or two outputs. Safe to use from any thread.
 class IdleCalls {
  public:
   // Null if there is none.
@@ -33,6 +33,7 @@ struct Window {
   // The daemon keeps the window while this call is open.
   std::unique_ptr<Call> call;
   IdleCalls idle_fetches;
+  IdleCalls idle_publishes;
 
   Result<MutableBytes> bytes_of(const v1::Region& region) const;
 };

@@ -24,10 +24,12 @@ class StreamPublisher : public Publisher {
     auto session = connector_->session();
     SHUFFLED_TRY(session);
     session_ = std::move(*session);
-    call_ = session_.channel->start("ShuffleService/Publish");
+    call_ = session_.window ? session_.window->idle_publishes.take() : nullptr;
+    if (!call_) call_ = session_.channel->start("ShuffleService/Publish");
     v1::PublishRequest request;
     *request.mutable_begin() = begin_;
     request.mutable_begin()->set_window_id(session_.window_id());
+    request.mutable_begin()->set_keep_call(session_.window != nullptr);
     unanswered_ = 0;
     SHUFFLED_TRY(send(request));
     return read_answer().transform([](const auto& /*response*/) {});
@@ -58,7 +60,11 @@ class StreamPublisher : public Publisher {
       outcome = with_retries(connector_->options(), [this] { return repeat_commit(); });
     }
     if (!outcome) return end(outcome.error());
-    std::ignore = call_->finish();
+    if (is_call_kept_ && session_.window) {
+      session_.window->idle_publishes.put(std::move(call_));
+    } else {
+      std::ignore = call_->finish();
+    }
     return output_.emplace(std::move(*outcome));
   }
 
@@ -154,6 +160,7 @@ class StreamPublisher : public Publisher {
     for (;;) {
       const auto response = read_answer();
       SHUFFLED_TRY(response);
+      is_call_kept_ = response->call_is_kept();
       if (response->has_output()) return from_proto(response->output());
     }
   }
@@ -174,6 +181,7 @@ class StreamPublisher : public Publisher {
   std::array<char, 16> token_;
   Session session_;
   std::unique_ptr<Call> call_;
+  bool is_call_kept_ = false;
   int unanswered_ = 0;
   std::deque<v1::Region> regions_;
 

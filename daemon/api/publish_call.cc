@@ -9,13 +9,15 @@ namespace {
 
 using Request = v1::PublishRequest;
 
-// The client fills one region while the daemon writes another, and the third absorbs jitter.
-constexpr std::size_t kRegionsLent = 3;
+// The client fills one region while the daemon writes the other.
+constexpr std::size_t kRegionsLent = 2;
 // A writer holds its regions for as long as its task runs, and small ones stay in the cache.
-constexpr std::size_t kLargestRegion = kMiB;
+constexpr std::size_t kLargestRegion = 2 * kMiB;
 // An inline append exists twice for a moment: as gRPC received it, and parsed.
 constexpr std::size_t kInlineCopies = 2;
 constexpr std::size_t kReserve = 160 * kKiB;
+
+Failure ended_early() { return fail(Code::kAborted, "the call ended before its commit"); }
 
 // What one request asks of the disk. It owns all that it needs, in case it hangs and is left
 // behind.
@@ -68,8 +70,10 @@ class Publish {
   Publish(Node& node, Stream& stream)
       : counted_(node.counters.open_publishes), node_(node), stream_(stream) {}
 
-  Task<Status> run() {
-    Status outcome = co_await read_requests();
+  // Returns the last response.
+  Task<Result<v1::PublishResponse>> run(Request first) {
+    const bool keeps_call = first.begin().keep_call();
+    const Status outcome = co_await handle_requests(std::move(first));
     if (writer_) {
       // Discarding the bytes touches the disk.
       auto discard = [writer = std::move(writer_)] { return Status(); };
@@ -82,25 +86,26 @@ class Publish {
     if (!outcome) co_return co_await report(outcome.error());
     v1::PublishResponse response;
     *response.mutable_output() = to_proto(output_);
-    co_return co_await stream_.write(response);
+    response.set_call_is_kept(keeps_call);
+    co_return response;
   }
 
  private:
-  Task<Status> read_requests() {
-    for (;;) {
-      Request request;
-      const auto got = co_await stream_.read(request);
-      SHUFFLED_CO_TRY(got);
-      was_dropped_ = !*got;
-      if (was_dropped_) co_return fail(Code::kAborted, "the call ended before its commit");
-      const bool is_first = request.has_begin();
-      if (is_first == (writer_ != nullptr)) {
+  Task<Status> handle_requests(Request request) {
+    for (bool is_first = true;; is_first = false) {
+      if (!is_first) {
+        const auto got = co_await stream_.read(request);
+        SHUFFLED_CO_TRY(got);
+        was_dropped_ = !*got;
+        if (was_dropped_) co_return ended_early();
+      }
+      if (is_first != request.has_begin()) {
         co_return fail(Code::kInvalidArgument,
                        "a publish has exactly one Begin, in its first request");
       }
       if (is_first) SHUFFLED_CO_TRY(begin(request.begin()));
       if (request.has_append() || request.has_commit()) {
-        const Status stored = co_await store(std::move(request));
+        const Status stored = co_await store(std::exchange(request, {}));
         if (!stored || !writer_) co_return stored;
       }
       if (!window_ && !is_first) continue;
@@ -198,7 +203,7 @@ class Publish {
   }
 
   // The client may be writing to its regions, so they stay lent until it has ended the call.
-  Task<Status> report(Error error) {
+  Task<Failure> report(Error error) {
     if (lent_.empty()) co_return Failure(error);
     v1::PublishResponse response;
     *response.mutable_error() = to_proto(error);
@@ -223,8 +228,20 @@ class Publish {
 }  // namespace
 
 Task<Status> publish(Node& node, std::shared_ptr<Stream> stream) {
-  Publish publish(node, *stream);
-  co_return co_await publish.run();
+  for (bool is_kept = false;; is_kept = true) {
+    Request first;
+    const auto got = co_await stream->read(first);
+    if (!got) node.counters.failed_publishes.add(got.error());
+    SHUFFLED_CO_TRY(got);
+    if (!*got) co_return is_kept ? Status() : ended_early();
+    // Gone by the time that the client hears, so a call holds nothing between its outputs.
+    auto publish = std::make_unique<Publish>(node, *stream);
+    const auto response = co_await publish->run(std::move(first));
+    publish.reset();
+    SHUFFLED_CO_TRY(response);
+    const Status written = co_await stream->write(*response);
+    if (!written || !response->call_is_kept()) co_return written;
+  }
 }
 
 }  // namespace shuffled::calls

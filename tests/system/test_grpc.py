@@ -177,6 +177,27 @@ def test_a_commit_can_be_repeated_even_after_kill_9(api, pb, daemon):
     assert api.fetch() == {0: b"once"}
 
 
+def test_a_kept_call_carries_output_after_output_and_holds_nothing_between(api, pb, daemon):
+    window, memory = api.open_window()
+    begin = BEGIN | {"window_id": window.window_id, "keep_call": True}
+    requests, responses = api.open(api.stub.Publish, pb.PublishRequest(begin=begin))
+    for map_id in (7, 8):
+        region = next(responses).regions[0]
+        memory[region.offset : region.offset + 5] = b"map %d" % map_id
+        append = {"partitions": [0], "lengths": [5], "region_offset": region.offset}
+        requests.put(pb.PublishRequest(append=append, commit={"token": TOKEN, "size": 5}))
+        last = next(responses)
+        assert (last.output.map_id, last.call_is_kept, len(last.regions)) == (map_id, True, 0)
+        assert api.stub.ListApps(pb.ListAppsRequest()).apps[0].attached == 0
+        requests.put(pb.PublishRequest(begin=begin | {"map_id": 8}) if map_id == 7 else None)
+    assert list(responses) == []
+    assert api.fetch(sources=[{"map_ids": [7, 8]}]) == {0: b"map 7map 8"}
+
+    whole = {"begin": BEGIN | {"map_id": 9, "keep_call": True}, "commit": {"token": TOKEN}}
+    api.error_of(INVALID, "exactly one Begin", api.publish, whole, {"commit": {"token": TOKEN}})
+    assert daemon.json("status")["stored"]["outputs"] == 3
+
+
 def test_the_daemon_verifies_for_a_client_that_does_not(api, daemon):
     api.put(b"precious bytes")
     (segment,) = daemon.data.rglob("*.seg")

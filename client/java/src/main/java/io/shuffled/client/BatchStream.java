@@ -101,7 +101,7 @@ final class BatchStream implements AutoCloseable {
   private void open() throws IOException {
     Connector.Session session = Retries.run(options, connector::session);
     window = session.window;
-    call = window == null ? null : window.takeIdleFetch();
+    call = window == null ? null : window.idleFetches.take();
     if (call == null) {
       call = session.connection.start(ShuffleServiceGrpc.getFetchMethod(), options);
     }
@@ -166,7 +166,7 @@ final class BatchStream implements AutoCloseable {
           ErrorCode.ERROR_CODE_INTERNAL, "the daemon ended the fetch before its last block");
     }
     if (window != null) {
-      window.keepIdleFetch(call);
+      window.idleFetches.put(call);
       call = null;
     }
     close();

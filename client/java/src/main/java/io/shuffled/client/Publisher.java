@@ -191,8 +191,12 @@ public final class Publisher implements AutoCloseable {
     if (call == null) {
       Connector.Session session = Retries.run(options, connector::session);
       window = session.window;
-      call = session.connection.start(ShuffleServiceGrpc.getPublishMethod(), options);
-      request.setBegin(begin.toBuilder().setWindowId(session.windowId()));
+      call = window == null ? null : window.idlePublishes.take();
+      if (call == null) {
+        call = session.connection.start(ShuffleServiceGrpc.getPublishMethod(), options);
+      }
+      request.setBegin(
+          begin.toBuilder().setWindowId(session.windowId()).setKeepCall(window != null));
     } else if (buffer == inline) {
       call.awaitRoom();
     }
@@ -220,6 +224,10 @@ public final class Publisher implements AutoCloseable {
     PublishResponse response = readAnswer();
     while (!response.hasOutput()) {
       response = readAnswer();
+    }
+    if (response.getCallIsKept()) {
+      window.idlePublishes.put(call);
+      call = null;
     }
     return response.getOutput();
   }

@@ -18,14 +18,14 @@ import io.shuffled.v1.FetchRequest;
 import io.shuffled.v1.FetchResponse;
 import io.shuffled.v1.OpenWindowRequest;
 import io.shuffled.v1.OpenWindowResponse;
+import io.shuffled.v1.PublishRequest;
+import io.shuffled.v1.PublishResponse;
 import io.shuffled.v1.Region;
 import io.shuffled.v1.ShuffleServiceGrpc;
 import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
-import java.util.Queue;
-import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.TimeUnit;
 
 /**
@@ -33,12 +33,11 @@ import java.util.concurrent.TimeUnit;
  * that outlives its call holds stale bytes but cannot crash the process.
  */
 final class Window {
-  private static final int MOST_IDLE_FETCHES = 64;
+  final IdleCalls<FetchRequest, FetchResponse> idleFetches = new IdleCalls<>();
+  final IdleCalls<PublishRequest, PublishResponse> idlePublishes = new IdleCalls<>();
 
   private final long id;
   private final ByteBuffer memory;
-  private final Queue<Call<FetchRequest, FetchResponse>> idleFetches =
-      new ArrayBlockingQueue<>(MOST_IDLE_FETCHES);
 
   private Window(long id, ByteBuffer memory) {
     this.id = id;
@@ -75,17 +74,6 @@ final class Window {
           ErrorCode.ERROR_CODE_INTERNAL, "the daemon named a region outside the window");
     }
     return memory.duplicate().position((int) offset).limit((int) (offset + length)).slice();
-  }
-
-  /** A call whose last fetch is complete, or null. Using it again spares setting one up. */
-  Call<FetchRequest, FetchResponse> takeIdleFetch() {
-    return idleFetches.poll();
-  }
-
-  void keepIdleFetch(Call<FetchRequest, FetchResponse> call) {
-    if (!idleFetches.offer(call)) {
-      call.close();
-    }
   }
 
   private static ByteBuffer collect(
