@@ -19,6 +19,7 @@ final class PartitionBuffers {
   private static final int PAGE_BYTES = 256 << 10;
   private static final int FIRST_CHUNK_BYTES = 256;
   private static final int MAX_CHUNK_BYTES = 32 << 10;
+  private static final int MAX_BYTES_BY_WORD = 512;
   // Softly held, since Spark does not account for pages that no task is using.
   private static final Deque<SoftReference<byte[]>> POOL = new ConcurrentLinkedDeque<>();
 
@@ -77,11 +78,17 @@ final class PartitionBuffers {
   /** Appends the length, big-endian, and then the memory. */
   void appendSized(int partition, Object base, long offset, int length) {
     int at = position[partition];
-    if (base instanceof byte[] && length <= limit[partition] - at - Integer.BYTES) {
-      // Nearly every row goes this way, which the compiler turns into a store and a plain copy.
-      Frames.INTS.set(page[partition], at, length);
-      int from = (int) (offset - Platform.BYTE_ARRAY_OFFSET);
-      System.arraycopy((byte[]) base, from, page[partition], at + Integer.BYTES, length);
+    if (length <= MAX_BYTES_BY_WORD
+        && (length & (Long.BYTES - 1)) == 0
+        && length <= limit[partition] - at - Integer.BYTES) {
+      // A row was just written word by word. A wider load would wait for those stores, and so for
+      // the cache misses of the last row's copy.
+      byte[] to = page[partition];
+      Frames.INTS.set(to, at, length);
+      long start = Platform.BYTE_ARRAY_OFFSET + at + Integer.BYTES;
+      for (int done = 0; done < length; done += Long.BYTES) {
+        Platform.putLong(to, start + done, Platform.getLong(base, offset + done));
+      }
       position[partition] = at + Integer.BYTES + length;
       return;
     }
