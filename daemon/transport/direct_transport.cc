@@ -1,6 +1,7 @@
 #include "daemon/transport/direct_transport.h"
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "daemon/base/splices.h"
@@ -12,7 +13,10 @@ namespace {
 using Socket = asio::ip::tcp::socket;
 
 // Otherwise a reader that keeps up is woken for every packet, and acknowledges each.
-constexpr int kBytesPerWake = 256 * kKiB;
+constexpr int kBytesPerWake = 512 * kKiB;
+// Queued beyond what is in flight. More would only be sent from timers and acknowledgements, which
+// costs more than sending it from here.
+constexpr int kMostUnsentBytes = 256 * kKiB;
 
 class DirectLink : public StreamLink {
  public:
@@ -21,6 +25,13 @@ class DirectLink : public StreamLink {
   bool takes_splices() const override { return true; }
 
  private:
+  // It only adds speed, so a refusal is ignored.
+  Task<Status> shake_hands() override {
+    ::setsockopt(descriptor(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kMostUnsentBytes,
+                 sizeof kMostUnsentBytes);
+    co_return Status();
+  }
+
   Task<Status> read(MutableBytes into) override {
     return repeat(into.size(), Socket::wait_read, [this, into](std::size_t done) {
       const std::size_t rest = into.size() - done;
