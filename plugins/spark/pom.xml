@@ -144,6 +144,7 @@
                 </goals>
                 <configuration>
                   <outputFile>${root}/dist/spark/${project.artifactId}.jar</outputFile>
+                  <createDependencyReducedPom>false</createDependencyReducedPom>
                   <artifactSet>
                     <excludes>
                       <exclude>com.google.android:annotations</exclude>
