@@ -121,6 +121,16 @@ Status make_directory(const std::filesystem::path& path, mode_t mode) {
   return fail(Code::kFailedPrecondition, "{} is not a directory", path.string());
 }
 
+std::vector<int> open_descriptors() {
+  std::vector<int> numbers;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc/self/fd", error); entry != end(entry);
+       entry.increment(error)) {
+    numbers.push_back(std::stoi(entry->path().filename()));
+  }
+  return numbers;
+}
+
 void fill_random(MutableBytes bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::getrandom(bytes.data(), bytes.size(), 0);

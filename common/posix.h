@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "common/error.h"
 #include "common/types.h"
@@ -70,6 +71,9 @@ Result<Descriptor> lock_file(const std::filesystem::path& path);
 
 // Creates the directory with `mode` if it is missing, and its parents with 0755.
 Status make_directory(const std::filesystem::path& path, mode_t mode);
+
+// Of this process. It includes the one that the listing itself used.
+std::vector<int> open_descriptors();
 
 void fill_random(MutableBytes bytes);
 

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 
+#include "common/posix.h"
 #include "daemon/doctor/doctor.h"
 
 namespace shuffled::doctor {
@@ -13,10 +14,7 @@ constexpr std::string_view kListen = "listen";
 
 std::set<std::uint16_t> listening_tcp_ports() {
   std::set<std::uint16_t> ports;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc/self/fd", error); entry != end(entry);
-       entry.increment(error)) {
-    const int socket = std::stoi(entry->path().filename());
+  for (const int socket : open_descriptors()) {
     int listens = 0;
     socklen_t size = sizeof listens;
     asio::ip::tcp::endpoint address;

@@ -40,6 +40,8 @@ void add_clients(Exposition& out, const Counters& counters) {
       .add(counters.fetched_remote_bytes, {{"source", "remote"}});
   out.counter("shuffled_served_bytes_total", "Block bytes to other daemons.")
       .add(counters.served_bytes);
+  out.counter("shuffled_spliced_bytes_total", "Of the served bytes, those sent with no copy.")
+      .add(counters.spliced_bytes);
   out.counter("shuffled_client_bytes_total", "Published and fetched bytes, by how they passed.")
       .add(counters.window_bytes, {{"path", "window"}})
       .add(counters.inline_bytes, {{"path", "inline"}});
@@ -167,13 +169,7 @@ void add_process(Exposition& out, const Node& node) {
   std::istringstream(read_file("/proc/self/statm").value_or("")) >> mapped >> resident;
   out.gauge("process_resident_memory_bytes", "This includes mapped pages of the page cache.")
       .add(resident * ::sysconf(_SC_PAGESIZE));
-  std::size_t descriptors = 0;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc/self/fd", error); entry != end(entry);
-       entry.increment(error)) {
-    ++descriptors;
-  }
-  out.gauge("process_open_fds", "Open descriptors.").add(descriptors);
+  out.gauge("process_open_fds", "Open descriptors.").add(open_descriptors().size());
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   out.gauge("process_max_fds", "The limit on them.").add(limit.rlim_cur);

@@ -182,6 +182,21 @@ def test_metrics_are_well_formed_and_count_what_happened(start, connect, promtoo
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_bytes_that_are_sent_with_no_copy_are_counted_apart(start, connect, eventually):
+    source, reader = start(*HTTP), start("--workers", 1)
+    shuffle = connect(reader).app("etl").shuffle(0)
+    output = connect(source).app("etl").shuffle(0).publish(0, [bytes(1 << 20), b"small"])
+
+    def spliced_after_fetching(partition):
+        list(shuffle.fetch([output], partition))
+        return total(scrape(source), "spliced_bytes_total")
+
+    eventually(lambda: spliced_after_fetching(0) > 0)
+    before = total(scrape(source), "spliced_bytes_total")
+    assert spliced_after_fetching(1) == before
+    assert spliced_after_fetching(0) == before + (1 << 20)
+
+
 def test_every_query_and_rule_works_on_what_prometheus_scrapes(
     start, work, connect, prometheus, eventually
 ):
