@@ -109,7 +109,7 @@ def peers(listed: Sequence[PeerInfo]) -> Table:
 def _peer_state(peer: PeerInfo) -> Badge:
     if peer.connections:
         return Badge("connected", "good")
-    return Badge("lost", "bad") if peer.last_error else Badge("idle", "quiet")
+    return Badge("down", "bad") if peer.last_error else Badge("idle", "quiet")
 
 
 def _size(count: float) -> str:
