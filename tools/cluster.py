@@ -97,6 +97,16 @@ class Daemon:
             self.process.kill()
             return self.process.wait()
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            # On a busy machine its threads go on answering well after the signal.
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     @property
     def pid(self) -> int:
         return self.process.pid

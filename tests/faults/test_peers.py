@@ -22,11 +22,7 @@ with_and_without_a_window = pytest.mark.parametrize("window", [MIB, 0], ids=["wi
 
 @pytest.fixture
 def freeze(stack):
-    def freeze_daemon(daemon):
-        stack.callback(daemon.process.send_signal, signal.SIGCONT)
-        daemon.process.send_signal(signal.SIGSTOP)
-
-    return freeze_daemon
+    return lambda daemon: stack.enter_context(daemon.frozen())
 
 
 def shuffle_of(client, shuffle_id=0):

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -21,16 +20,6 @@ BLOCKS = [os.urandom(1 << 20) * 12 for _ in range(10)]
 def restart(daemon):
     daemon.stop(signal.SIGKILL)
     daemon.start()
-
-
-@contextmanager
-def frozen(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    os.waitpid(daemon.process.pid, os.WUNTRACED)
-    try:
-        yield
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("reader", ["shuffle", "other"])
@@ -88,7 +77,7 @@ def test_a_missing_daemon_is_named(work):
 def test_silence_ends_in_a_timeout_that_says_whose_it_is(daemon, shuffle, other):
     output = shuffle.publish(0, [b"x"])
     with shuffled_client.connect(daemon.socket, timeout=0.5) as hasty:
-        with frozen(daemon):
+        with daemon.frozen():
             with pytest.raises(shuffled_client.DeadlineExceededError) as local:
                 hasty.status()
             with pytest.raises(shuffled_client.DeadlineExceededError) as remote:
@@ -100,7 +89,7 @@ def test_silence_ends_in_a_timeout_that_says_whose_it_is(daemon, shuffle, other)
 
 def test_ctrl_c_ends_a_wait_and_the_client_goes_on(daemon, shuffle):
     output = shuffle.publish(0, BLOCKS)
-    with frozen(daemon):
+    with daemon.frozen():
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             list(shuffle.fetch([output], 1))
@@ -129,7 +118,7 @@ def test_interrupts_at_any_moment_leave_the_client_whole(shuffle):
 
 
 def test_closing_the_client_ends_other_threads_calls(daemon, client):
-    with frozen(daemon), ThreadPoolExecutor(3) as pool:
+    with daemon.frozen(), ThreadPoolExecutor(3) as pool:
         waits = [pool.submit(client.status) for _ in range(3)]
         threading.Timer(0.3, client.close).start()
         assert {type(wait.exception(30)) for wait in waits} == {shuffled_client.CancelledError}

@@ -1,6 +1,5 @@
 // Crashes and damage, through the C++ client and real daemons.
 #include <catch2/generators/catch_generators.hpp>
-#include <csignal>
 #include <future>
 #include <mutex>
 #include <set>
@@ -197,7 +196,7 @@ TEST_CASE("a dead peer is blamed as a location, and a dead or frozen local daemo
   CHECK(must(client.remove(kApp, kShuffle, {&output.location, 1})).failures.at(0).location ==
         output.location);
 
-  reader.signal(SIGSTOP);
+  reader.freeze();
   const Error frozen = error_of(fetch_all(client, {output}, {10}));
   check_error(frozen, Code::kDeadlineExceeded, "did not answer for 3s");
   reader.kill();

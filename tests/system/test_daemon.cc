@@ -41,6 +41,12 @@ void TestDaemon::kill() {
   ::waitpid(std::exchange(pid_, 0), nullptr, 0);
 }
 
+void TestDaemon::freeze() const {
+  signal(SIGSTOP);
+  int outcome = 0;
+  expect(::waitpid(pid_, &outcome, WUNTRACED) == pid_ && WIFSTOPPED(outcome), "the daemon to stop");
+}
+
 void TestDaemon::signal(int number) const {
   SHUFFLED_CHECK(pid_ > 0);
   ::kill(pid_, number);

@@ -23,13 +23,16 @@ class TestDaemon {
   // On the same port as before.
   void start();
   void kill();
-  void signal(int number) const;
+  // Returns once every thread has stopped, which on a busy machine is well after the signal.
+  void freeze() const;
 
   client::Client connect(client::Options options = {}) const;
   v1::GetStatusResponse status() const { return must(connect().status()); }
   std::filesystem::path data_directory() const { return root_ / "data"; }
 
  private:
+  void signal(int number) const;
+
   TempDirectory root_;
   std::vector<std::string> flags_;
   std::string address_ = "127.0.0.1:0";

@@ -137,17 +137,14 @@ def test_outputs_spread_over_directories_and_survive_a_restart(start, put, get, 
 
 
 def test_it_stops_cleanly_with_calls_open_and_a_peer_frozen(start, put, get):
-    daemon, frozen = start(), start()
-    frozen.ctl(*put(bytes(50 * 2**20)))
-    fetch = daemon.command("--retry", 0, *get(), "--from", frozen.address)
+    daemon, peer = start(), start()
+    peer.ctl(*put(bytes(50 * 2**20)))
+    fetch = daemon.command("--retry", 0, *get(), "--from", peer.address)
     with subprocess.Popen(fetch, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as reader:
         reader.stdout.read(1)
-        frozen.process.send_signal(signal.SIGSTOP)
-        try:
+        with peer.frozen():
             reader.stdout.read(2 * 2**20)
             assert daemon.stop() == 0
-        finally:
-            frozen.process.send_signal(signal.SIGCONT)
         assert b"UNAVAILABLE" in reader.communicate()[1]
 
 
