@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import tempfile
 import time
@@ -7,6 +8,11 @@ from pathlib import Path
 import pytest
 
 from tools.cluster import Daemon
+
+
+def pytest_configure():
+    # A script's background job inherits an ignored SIGINT, which the Ctrl-C tests would wait on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
