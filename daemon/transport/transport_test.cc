@@ -77,10 +77,19 @@ TEST_CASE_METHOD(Pair, "a closed link, and a port where nobody listens, are repo
   CHECK_FALSE(dialled->send("late").get());
   accepted.reset();
   server.reset();
-  // UCX reports it as refused or as reset, depending on which system call sees it first.
-  CHECK(TestLink::dial(*client, client_loops[0], port)
-            ->wait_for_failure()
-            .starts_with("Connection re"));
+  // Many times, since UCX's status depends on how soon the refusal comes.
+  for (int attempt = 0; attempt < 200; ++attempt) {
+    CAPTURE(attempt);
+    REQUIRE(TestLink::dial(*client, client_loops[0], port)->wait_for_failure() ==
+            "Connection refused");
+  }
+}
+
+TEST_CASE_METHOD(Pair, "a link that is lost after an answer is not reported as refused") {
+  must(accepted->send("answer").get());
+  CHECK(dialled->next_message().text == "answer");
+  accepted->close();
+  CHECK(dialled->wait_for_failure() != "Connection refused");
 }
 
 TEST_CASE("a transport can be destroyed while a peer is connecting to it") {

@@ -85,7 +85,8 @@ class RendezvousBulk : public Bulk {
 
 class UcxLink : public Link, public std::enable_shared_from_this<UcxLink> {
  public:
-  UcxLink(UcxLinks& owner, ucp_ep_h endpoint) : owner_(owner), endpoint_(endpoint) {}
+  UcxLink(UcxLinks& owner, ucp_ep_h endpoint, bool is_accepted)
+      : owner_(owner), endpoint_(endpoint), has_heard_peer_(is_accepted) {}
 
   void start(Handlers handlers) override { handlers_ = std::move(handlers); }
 
@@ -143,8 +144,15 @@ class UcxLink : public Link, public std::enable_shared_from_this<UcxLink> {
             !transports.empty() && std::ranges::all_of(transports, is_rdma)};
   }
 
+  // UCX reports a refusal as "not connected", or as a reset if it came before its request had left.
+  bool is_refusal(ucs_status_t status) const {
+    return status == UCS_ERR_NOT_CONNECTED ||
+           (status == UCS_ERR_CONNECTION_RESET && !has_heard_peer_);
+  }
+
   // These two are called from inside UCX's progress, where UCX may not be entered again.
   void deliver(std::string message, std::unique_ptr<Bulk> bulk) {
+    has_heard_peer_ = true;
     owner_.worker().loop().post([self = shared_from_this(), message = std::move(message),
                                  bulk = std::move(bulk)]() mutable {
       if (self->endpoint_ != nullptr) {
@@ -164,6 +172,7 @@ class UcxLink : public Link, public std::enable_shared_from_this<UcxLink> {
  private:
   UcxLinks& owner_;
   ucp_ep_h endpoint_;
+  bool has_heard_peer_;
   bool has_failed_ = false;
   Handlers handlers_;
 };
@@ -199,7 +208,8 @@ Result<std::shared_ptr<Link>> UcxLinks::open(ucp_ep_params_t parameters) {
     return ucx_failure(Code::kResourceExhausted, "cannot make a UCX endpoint", status);
   }
   if (status != UCS_OK) return fail(Code::kUnavailable, "{}", ucs_status_string(status));
-  return links_[endpoint] = std::make_shared<UcxLink>(*this, endpoint);
+  const bool is_accepted = (parameters.field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) != 0;
+  return links_[endpoint] = std::make_shared<UcxLink>(*this, endpoint, is_accepted);
 }
 
 template <bool kWithBulk>
@@ -234,9 +244,8 @@ void UcxLinks::on_error(void* links, ucp_ep_h endpoint, ucs_status_t status) noe
   auto& self = *static_cast<UcxLinks*>(links);
   const auto found = self.links_.find(endpoint);
   if (found == self.links_.end()) return;
-  // UCX reports a refused connection as "Endpoint is not connected".
-  found->second->report_failure(status == UCS_ERR_NOT_CONNECTED ? "Connection refused"
-                                                                : ucs_status_string(status));
+  UcxLink& link = *found->second;
+  link.report_failure(link.is_refusal(status) ? "Connection refused" : ucs_status_string(status));
 }
 
 }  // namespace shuffled
