@@ -16,17 +16,17 @@ dependencies:
   - ca-certificates=2026.10.18=hbd8a1cb_0
   - cairo=1.18.6=h3c89d7e_0
   - catch2=3.16.0=h4dbf13b_0
-  - clang=21.1.8=default_cfg_hcbb2b3e_3
-  - clang-21=21.1.8=default_h99862b1_3
-  - clang-format=21.1.8=default_h99862b1_3
-  - clang-format-21=21.1.8=default_h99862b1_3
-  - clang-tools=21.1.8=default_h99862b1_3
-  - clang_impl_linux-64=21.1.8=default_h0a60c25_3
+  - clang=22.1.5=default_cfg_hcbb2b3e_1
+  - clang-22=22.1.5=default_h99862b1_1
+  - clang-format=22.1.0=default_h99862b1_0
+  - clang-format-22=22.1.0=default_h99862b1_0
+  - clang-tools=22.1.0=default_h99862b1_0
+  - clang_impl_linux-64=22.1.5=default_h0a60c25_1
   - cli11=2.7.2=h54a6638_1
-  - compiler-rt=21.1.8=ha770c72_1
-  - compiler-rt21=21.1.8=hb700be7_1
-  - compiler-rt21_linux-64=21.1.8=hffcefe0_1
-  - compiler-rt_linux-64=21.1.8=ha770c72_1
+  - compiler-rt=22.1.5=ha770c72_1
+  - compiler-rt22=22.1.5=hb700be7_1
+  - compiler-rt22_linux-64=22.1.5=hffcefe0_1
+  - compiler-rt_linux-64=22.1.5=ha770c72_1
   - cuda-nvml-dev=13.2.51=hffce074_0
   - cuda-version=13.2=he2cc418_3
   - fmt=12.1.0=h76c4fd7_1
@@ -55,10 +55,10 @@ dependencies:
   - libabseil=20260107.1=cxx17_h7b12aa8_0
   - libboost-headers=1.91.0=ha770c72_0
   - libcap=2.78=h084b8d7_1
-  - libclang-cpp21.1=21.1.8=default_h99862b1_3
+  - libclang-cpp22.1=22.1.5=default_h99862b1_1
   - libclang-cpp23.1=23.1.3=default_h0acdd01_1
   - libclang13=23.1.3=default_hf5bde5f_1
-  - libcompiler-rt=21.1.8=hb700be7_1
+  - libcompiler-rt=22.1.5=hb700be7_1
   - libcups=2.3.3=h7a8fb5f_6
   - libcurl=8.23.0=ha042cf0_0
   - libdeflate=1.25=hd45a770_1
@@ -79,7 +79,6 @@ dependencies:
   - libhwloc=2.15.0=default_hd7c4d0c_1001
   - libiconv=1.18=h0cb94f2_3
   - libjpeg-turbo=3.2.0=hb03c661_1
-  - libllvm21=21.1.8=h474f4eb_1
   - libllvm22=22.1.8=h474f4eb_3
   - libllvm23=23.1.3=h474f4eb_0
   - liblzma=5.8.3=hb03c661_1

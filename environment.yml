@@ -29,9 +29,9 @@ dependencies:
   - libhwloc=2.15
   # Only NVML's header is used. The library is the driver's, and is loaded at run time.
   - cuda-nvml-dev=13.2
-  # Linters.
-  - clang-tools=21
-  - clang=21
+  # Linters. Before 22, clang-tidy spends most of its time in the libraries' headers.
+  - clang-tools=22
+  - clang=22
   - buildifier
   - buf
   - shellcheck

@@ -84,7 +84,7 @@ Task<Result<Lease>> Keeper::acquire(Lease request, std::optional<Deadline> deadl
     co_return *lease;
   }
   const Failure refusal = why_not_granted(*id, cancellation.is_cancelled() ? Code::kCancelled
-                                               : deadline                  ? Code::kDeadlineExceeded
+                                               : deadline ? Code::kDeadlineExceeded
                                                           : Code::kResourceExhausted);
   if (!calls_.contains(*id)) {
     table_.remove(*id);

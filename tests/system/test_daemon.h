@@ -39,6 +39,7 @@ class TestDaemon {
   pid_t pid_ = 0;
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): so short a string allocates nothing.
 inline const client::App kApp{"etl"};
 inline constexpr ShuffleId kShuffle{0};
 

@@ -100,4 +100,4 @@ cc_library(name = "catch2", linkopts = ["-lCatch2"])
 cc_library(name = "catch2_main", linkopts = ["-lCatch2Main"], deps = [":catch2"])
 
 # It comes with Clang, and works with GCC's sanitizers.
-cc_library(name = "libfuzzer", linkopts = [PREFIX + "/lib/clang/21/lib/linux/libclang_rt.fuzzer-x86_64.a"])
+cc_library(name = "libfuzzer", linkopts = [PREFIX + "/lib/clang/22/lib/linux/libclang_rt.fuzzer-x86_64.a"])
