@@ -54,7 +54,7 @@ def main() -> int:
             *files(
                 "*.sh",
                 "dev",
-                ".ci/run",
+                ".ci/*",
                 "tools/mvn",
                 "*/shuffled-discover",
                 "*.bash",
