@@ -96,6 +96,7 @@ Registry::Shuffles Registry::take(const AppKey& key, std::optional<ShuffleId> sh
     return wanted;
   });
   if (app.pins == 0 && app.shuffles.empty()) apps_.erase(found);
+  for (const auto& removed : taken) removed->mark_removed();
   return taken;
 }
 
@@ -110,6 +111,7 @@ Registry::Shuffles Registry::take_expired(Time now) {
     std::ranges::copy(std::views::values(app.shuffles), std::back_inserter(taken));
     return true;
   });
+  for (const auto& removed : taken) removed->mark_removed();
   return taken;
 }
 

@@ -71,7 +71,8 @@ class Registry {
   std::shared_ptr<const Shuffle> find(const AppKey& key, ShuffleId shuffle);
   void renew(const AppKey& key);
 
-  // These take shuffles out of the registry, and leave their files to the caller.
+  // These take shuffles out of the registry, fail their open publishes at the same moment, and
+  // leave their files to the caller.
   Shuffles take(const AppKey& key, std::optional<ShuffleId> shuffle);
   Shuffles take_expired(Time now);
 

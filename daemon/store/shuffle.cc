@@ -60,13 +60,14 @@ Result<format::CommitRecord> Shuffle::commit(Segment& segment, const Descriptor&
   record.unix_nanoseconds = std::max(record.unix_nanoseconds, replaced.record.unix_nanoseconds + 1);
   const Status written = write_commit(segment, file, record);
   if (!written) return fail_in(segment.path.string(), written.error());
-  register_output(segment, record, std::move(charge));
+  if (!register_output(segment, record, std::move(charge))) return shuffle_removed();
   return record;
 }
 
-void Shuffle::register_output(const Segment& segment, const format::CommitRecord& record,
+bool Shuffle::register_output(const Segment& segment, const format::CommitRecord& record,
                               Charge charge) {
   const std::unique_lock lock(mutex_);
+  if (removed_) return false;
   const auto [place, is_new] = places_.try_emplace(record.map_id, outputs_.size());
   StoredOutput& output = is_new ? outputs_.emplace_back() : outputs_[place->second];
   // A replaced output's bytes stay in their segment.
@@ -76,17 +77,23 @@ void Shuffle::register_output(const Segment& segment, const format::CommitRecord
   } else if (output.record.unix_nanoseconds < record.unix_nanoseconds) {
     bytes_[output.segment->directory] -= output.record.size;
   } else {
-    return;
+    return true;
   }
   output = {&segment, record};
   bytes_[segment.directory] += record.size;
+  return true;
 }
 
-Status Shuffle::remove(MappingCache& mappings, Leftovers& leftovers) {
+void Shuffle::mark_removed() {
+  const std::unique_lock lock(mutex_);
+  removed_ = true;
+}
+
+Status Shuffle::unlink_segments(MappingCache& mappings, Leftovers& leftovers) {
+  SHUFFLED_CHECK(removed_);
   std::vector<std::shared_ptr<Segment>> segments;
   {
-    const std::unique_lock lock(mutex_);
-    removed_ = true;
+    const std::shared_lock lock(mutex_);
     for (const auto& [key, owned] : segments_) segments.push_back(owned.segment);
   }
   Status outcome;

@@ -45,7 +45,7 @@ struct Usage {
   }
 };
 
-// Safe to use from any thread. Only commit() and remove() touch the disk.
+// Safe to use from any thread. Only commit() and unlink_segments() touch the disk.
 class Shuffle {
  public:
   explicit Shuffle(Reservation memory) : charge_{std::move(memory)} {}
@@ -68,12 +68,16 @@ class Shuffle {
                                       Charge charge);
 
   // Registers a record that is on disk. Of two for one map id, the later counts: the earlier was
-  // damaged, or is left over from a removal that a crash cut short.
-  void register_output(const Segment& segment, const format::CommitRecord& record, Charge charge);
+  // damaged, or is left over from a removal that a crash cut short. False if the shuffle was
+  // removed meanwhile.
+  [[nodiscard]] bool register_output(const Segment& segment, const format::CommitRecord& record,
+                                     Charge charge);
 
-  // Unlinks every segment. Readers that have one mapped still get the committed bytes.
-  Status remove(MappingCache& mappings, Leftovers& leftovers);
+  // From here on it takes no segment and no output, so usage() is all that the removal takes.
+  void mark_removed();
   bool is_removed() const { return removed_; }
+  // Follows mark_removed(). Readers that have a segment mapped still get the committed bytes.
+  Status unlink_segments(MappingCache& mappings, Leftovers& leftovers);
 
   Usage usage() const;
   std::uint64_t bytes_in(const DataDirectory& directory) const;

@@ -100,7 +100,7 @@ Result<Usage> Store::remove_files(const Registry::Shuffles& shuffles) {
   Usage total;
   Status outcome;
   for (const auto& shuffle : shuffles) {
-    if (Status removed = shuffle->remove(mappings_, leftovers_); !removed)
+    if (Status removed = shuffle->unlink_segments(mappings_, leftovers_); !removed)
       outcome = std::move(removed);
     total += shuffle->usage();
   }
@@ -166,9 +166,9 @@ void Store::restore(RecoveredSegment& found) {
   SHUFFLED_CHECK(shuffle->add_segment(
       found.segment, {account->memory->charge(kEntryCost), account->disk->charge(size)}));
   for (const format::CommitRecord& record : std::exchange(found.commits, {})) {
-    shuffle->register_output(
+    SHUFFLED_CHECK(shuffle->register_output(
         segment, record,
-        {.memory = account->memory->charge(kOutputCost), .outputs = account->outputs->charge(1)});
+        {.memory = account->memory->charge(kOutputCost), .outputs = account->outputs->charge(1)}));
   }
 }
 

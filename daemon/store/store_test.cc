@@ -1,5 +1,6 @@
 #include <catch2/catch_get_random_seed.hpp>
 #include <random>
+#include <thread>
 
 #include "daemon/store/test_store.h"
 
@@ -149,6 +150,34 @@ TEST_CASE("readers and writers that race with removal get whole outputs or an er
   });
   CHECK(served > 0);
   must(test.store->remove(test.app, std::nullopt));
+  CHECK(test.segments().empty());
+  CHECK(test.budget.used() == 0);
+}
+
+TEST_CASE("a commit that races with removal is refused, or counted by the removal") {
+  const TestStore test;
+  constexpr std::size_t kWriters = 8;
+  constexpr std::uint64_t kMaps = 16'000;
+  std::atomic<std::uint64_t> next_map = 0;
+  std::atomic<std::uint64_t> committed = 0;
+  std::uint64_t removed = 0;
+  const auto remove = [&] { removed += must(test.store->remove(test.app, std::nullopt)).outputs; };
+  in_parallel(kWriters + 1, [&](std::size_t thread) {
+    if (thread == kWriters) {
+      // Waking up takes the core from a writer at any point of its commit.
+      for (; next_map < kMaps; std::this_thread::sleep_for(100us)) {
+        if (committed > removed) remove();
+      }
+      return;
+    }
+    for (std::uint64_t map = next_map++; map < kMaps; map = next_map++) {
+      const auto outcome = test.begin(map, 1)->commit({}, 0);
+      if (outcome || outcome.error().code != Code::kAborted) ++committed;
+    }
+  });
+  remove();
+  CHECK(removed > 0);
+  CHECK(removed == committed);
   CHECK(test.segments().empty());
   CHECK(test.budget.used() == 0);
 }

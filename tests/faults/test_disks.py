@@ -121,6 +121,23 @@ def test_publishes_that_hang_move_to_the_other_directory(two_disks, sick, eventu
     eventually(lambda: files(sick) + files(two_disks.data) == [])
 
 
+@pytest.mark.optimised
+def test_a_removal_that_waits_for_one_directory_refuses_commits_to_the_other(
+    two_disks, sick, eventually
+):
+    late, stuck = shuffle_on(two_disks, 1), shuffle_on(two_disks, 0)
+    late.publish(0, [b"on the good disk"])
+    stuck.publish(0, [b"on the sick disk"])
+    with late.writer(1, 1) as writer, ThreadPoolExecutor(1) as pool:
+        # Enough to be sent before the commit.
+        writer.write(0, BLOCK * 10)
+        sick.with_suffix(".hangs").touch()
+        pool.submit(stuck.app.remove)
+        eventually(lambda: two_disks.json("status")["stored"]["outputs"] == 0)
+        with pytest.raises(shuffled_client.AbortedError, match="removed"):
+            writer.commit()
+
+
 def test_a_directory_that_is_wiped_under_a_running_daemon_changes_the_generation(
     daemon, eventually
 ):
