@@ -30,7 +30,7 @@ JOBS: dict[str, tuple[str, *tuple[int, ...]]] = {
     "repartition 200 MB, 200 x 200": ("repartition", 200, 200, 200),
     "repartition 240 MB, 500 x 2000": ("repartition", 500, 2000, 240),
 }
-CELEBORN = "Apache Celeborn is left out: Maven Central has its client, but not its servers"
+CELEBORN = "Apache Celeborn is left out: docs/performance.md says why"
 
 
 def seconds_of(runs: list[Run]) -> list[float]:
