@@ -13,10 +13,8 @@ import java.time.Duration;
 /** The batches of one fetch. It returns regions to the daemon, and resumes after a restart. */
 final class BatchStream implements AutoCloseable {
   private final Connector connector;
-  private final ClientOptions options;
   private final int mapCount;
-  private final Duration patience;
-  private final Retries retries;
+  private final Patience patience;
 
   private FetchRequest.Start start;
   private Window window;
@@ -33,15 +31,11 @@ final class BatchStream implements AutoCloseable {
   BatchStream(Connector connector, ClientOptions options, FetchRequest.Start start, int mapCount)
       throws IOException {
     this.connector = connector;
-    this.options = options;
-    this.start = start;
+    this.start = start.toBuilder().setRetryForMs(options.retryForMillis()).build();
     this.mapCount = mapCount;
     // The daemon enforces a fetch's timeout, and knows whom to blame, so it gets a little longer.
-    this.patience =
-        start.getTimeoutMs() > 0
-            ? Duration.ofMillis(start.getTimeoutMs()).plusSeconds(5)
-            : options.timeout();
-    this.retries = new Retries(options);
+    Duration limit = Duration.ofMillis(start.getTimeoutMs()).plusSeconds(1);
+    this.patience = new Patience(start.getTimeoutMs() > 0 ? options.within(limit) : options);
     this.position = Cursor.newBuilder().setPartition(start.getPartitionBegin()).build();
     open();
   }
@@ -54,13 +48,14 @@ final class BatchStream implements AutoCloseable {
   /** Gives up the batch before, and returns null after the last. */
   Batch next() throws IOException {
     long started = System.nanoTime();
+    patience.restart();
     try {
       while (!isFinished) {
         try {
           return read();
         } catch (ShuffledException failure) {
           close();
-          retries.pauseIfPassing(failure);
+          patience.pauseIfPassing(failure);
           open();
         }
       }
@@ -77,6 +72,7 @@ final class BatchStream implements AutoCloseable {
     close();
     start = start.toBuilder().setClientVerifies(false).build();
     position = lastBatchStart;
+    patience.restart();
     open();
   }
 
@@ -99,11 +95,11 @@ final class BatchStream implements AutoCloseable {
 
   // Asks for whatever has not been read yet.
   private void open() throws IOException {
-    Connector.Session session = Retries.run(options, connector::session);
+    Connector.Session session = patience.retry(() -> connector.session(patience));
     window = session.window;
     call = window == null ? null : window.idleFetches.take();
     if (call == null) {
-      call = session.connection.start(ShuffleServiceGrpc.getFetchMethod(), options);
+      call = session.connection.start(ShuffleServiceGrpc.getFetchMethod());
     }
     response = FetchResponse.getDefaultInstance();
     nextBatch = 0;
@@ -132,7 +128,6 @@ final class BatchStream implements AutoCloseable {
       response = call.receive(patience);
       nextBatch = 0;
     }
-    retries.reset();
     Batch batch = response.getBatches(nextBatch++);
     int pieces = batch.getLengthsCount();
     if (batch.getMapIndexesCount() != pieces

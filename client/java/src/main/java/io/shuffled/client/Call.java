@@ -2,8 +2,6 @@ package io.shuffled.client;
 
 import com.google.protobuf.InvalidProtocolBufferException;
 import com.google.protobuf.MessageLite;
-import io.grpc.CallOptions;
-import io.grpc.Channel;
 import io.grpc.ClientCall;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
@@ -12,9 +10,9 @@ import io.shuffled.v1.Error;
 import io.shuffled.v1.ErrorCode;
 import java.io.FileNotFoundException;
 import java.io.IOException;
-import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Queue;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
 
@@ -28,7 +26,8 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
 
   private final ClientCall<Q, R> call;
   private final String method;
-  private final ClientOptions options;
+  private final Connection connection;
+  private final CompletableFuture<Void> end = new CompletableFuture<>();
   private int received;
   private boolean isClosed;
 
@@ -37,10 +36,10 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
   private Status status;
   private Metadata trailers;
 
-  Call(Channel channel, MethodDescriptor<Q, R> method, ClientOptions options) {
-    this.call = channel.newCall(method, CallOptions.DEFAULT);
+  Call(Connection connection, ClientCall<Q, R> call, MethodDescriptor<Q, R> method) {
+    this.connection = connection;
+    this.call = call;
     this.method = method.getBareMethodName();
-    this.options = options;
     call.start(new Listener(), new Metadata());
     call.request(READ_AHEAD);
   }
@@ -56,8 +55,8 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
   }
 
   /** Waits until gRPC has passed on what was sent, since it would queue without limit. */
-  void awaitRoom() throws IOException {
-    await(call::isReady, options.timeout());
+  void awaitRoom(Patience patience) throws IOException {
+    await(call::isReady, patience);
   }
 
   /** Sends the last request. */
@@ -66,12 +65,9 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
     call.halfClose();
   }
 
-  R receive() throws IOException {
-    return receive(options.timeout());
-  }
-
-  R receive(Duration timeout) throws IOException {
-    await(() -> !responses.isEmpty(), timeout);
+  R receive(Patience patience) throws IOException {
+    await(() -> !responses.isEmpty(), patience);
+    patience.noteAnswer();
     // Each request for more wakes the event loop, so they are made in pairs.
     if (++received % 2 == 0) {
       call.request(2);
@@ -79,6 +75,18 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
     synchronized (responses) {
       return responses.remove();
     }
+  }
+
+  /** A response that has come already, or null. For a call that has only one. */
+  R poll() {
+    synchronized (responses) {
+      return responses.poll();
+    }
+  }
+
+  /** The action may run on the event loop. */
+  void whenEnded(Runnable action) {
+    end.thenRun(action);
   }
 
   boolean hasEnded() {
@@ -95,8 +103,8 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
     isClosed = true;
   }
 
-  private void await(BooleanSupplier isMet, Duration timeout) throws IOException {
-    Waiting.Condition metOrEnded =
+  private void await(BooleanSupplier isMet, Patience patience) throws IOException {
+    Patience.Condition metOrEnded =
         nanos -> {
           synchronized (responses) {
             if (status == null && !isMet.getAsBoolean()) {
@@ -105,11 +113,7 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
             return status != null || isMet.getAsBoolean();
           }
         };
-    if (!Waiting.until(metOrEnded, timeout, options)) {
-      throw ShuffledException.ofDaemon(
-          ErrorCode.ERROR_CODE_DEADLINE_EXCEEDED,
-          daemon() + " did not answer for " + timeout.toMillis() + " ms");
-    }
+    patience.await(metOrEnded, connection);
     synchronized (responses) {
       if (status != null && responses.isEmpty()) {
         throw failure();
@@ -121,6 +125,9 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
     byte[] error = trailers.get(ERROR_TRAILER);
     if (error != null) {
       return new ShuffledException(Error.parseFrom(error));
+    }
+    if (connection.distrust() != null) {
+      return new ShuffledException(connection.distrust().error());
     }
     if (status.isOk()) {
       return ShuffledException.ofDaemon(
@@ -136,7 +143,7 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
       return ShuffledException.ofDaemon(
           ErrorCode.ERROR_CODE_PERMISSION_DENIED,
           "this user may not open "
-              + options.socket()
+              + connection.socket()
               + "; check the daemon's socket_mode and the directories above the socket");
     }
     return ShuffledException.ofDaemon(
@@ -149,12 +156,13 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
   }
 
   private String daemon() {
-    return "the daemon at " + options.socket();
+    return "the daemon at " + connection.socket();
   }
 
   private final class Listener extends ClientCall.Listener<R> {
     @Override
     public void onMessage(R response) {
+      connection.noteHeard();
       synchronized (responses) {
         responses.add(response);
         responses.notifyAll();
@@ -170,11 +178,16 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
 
     @Override
     public void onClose(Status endStatus, Metadata endTrailers) {
+      // A call that this side cancels, or that loses its socket, ends with no word from the daemon.
+      if (endStatus.getCode() != Status.Code.CANCELLED && !connection.isBroken()) {
+        connection.noteHeard();
+      }
       synchronized (responses) {
         status = endStatus;
         trailers = endTrailers;
         responses.notifyAll();
       }
+      end.complete(null);
     }
   }
 }

@@ -5,11 +5,14 @@ import java.time.Duration;
 
 /** How a {@link ShuffledClient} reaches its daemon. Each {@code with} method returns a copy. */
 public final class ClientOptions {
+  // Long enough to be no limit, and short enough to count in nanoseconds.
+  static final Duration CENTURY = Duration.ofDays(36_500);
+
   private Path socket = SocketPaths.defaultSocket();
   private boolean usesWindow = true;
   private long windowSize;
-  private Duration timeout = Duration.ofMinutes(2);
-  private Duration retryFor = Duration.ofSeconds(10);
+  private Duration timeout = CENTURY;
+  private Duration retryFor = Duration.ofSeconds(30);
   private Runnable cancellationCheck = () -> {};
 
   private ClientOptions() {}
@@ -39,17 +42,23 @@ public final class ClientOptions {
     return changed;
   }
 
-  /** How long to wait for an answer from the daemon. */
+  /**
+   * The most that a call may wait, retries included, even for a daemon that is only busy. A lease's
+   * own wait comes on top. By default there is no limit.
+   */
   public ClientOptions withTimeout(Duration timeout) {
     ClientOptions changed = copy();
-    changed.timeout = timeout;
+    changed.timeout = shorter(timeout, CENTURY);
     return changed;
   }
 
-  /** How long a call keeps trying while this daemon or a source is away, as in a restart. */
+  /**
+   * How long a call waits for this daemon or a source while it is away: stopped, restarting or
+   * frozen. One that is silent gets at least two seconds. By default 30 seconds.
+   */
   public ClientOptions withRetryFor(Duration retryFor) {
     ClientOptions changed = copy();
-    changed.retryFor = retryFor;
+    changed.retryFor = shorter(retryFor, CENTURY);
     return changed;
   }
 
@@ -68,6 +77,15 @@ public final class ClientOptions {
     return retryFor;
   }
 
+  /** These options, with a timeout of no more than {@code limit}. */
+  ClientOptions within(Duration limit) {
+    return withTimeout(shorter(timeout, limit));
+  }
+
+  int retryForMillis() {
+    return (int) Math.max(0, Math.min(retryFor.toMillis(), Integer.MAX_VALUE));
+  }
+
   boolean usesWindow() {
     return usesWindow;
   }
@@ -82,6 +100,10 @@ public final class ClientOptions {
 
   Runnable cancellationCheck() {
     return cancellationCheck;
+  }
+
+  static Duration shorter(Duration one, Duration other) {
+    return one.compareTo(other) < 0 ? one : other;
   }
 
   private ClientOptions copy() {

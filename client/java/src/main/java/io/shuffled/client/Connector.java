@@ -1,5 +1,7 @@
 package io.shuffled.client;
 
+import com.google.protobuf.MessageLite;
+import io.grpc.MethodDescriptor;
 import io.grpc.netty.shaded.io.netty.channel.EventLoopGroup;
 import io.grpc.netty.shaded.io.netty.channel.MultiThreadIoEventLoopGroup;
 import io.grpc.netty.shaded.io.netty.channel.epoll.Epoll;
@@ -8,6 +10,7 @@ import io.grpc.netty.shaded.io.netty.util.concurrent.DefaultThreadFactory;
 import io.shuffled.v1.ErrorCode;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.ReentrantLock;
 
@@ -72,16 +75,20 @@ final class Connector implements AutoCloseable {
       if (connection != null) {
         connection.close();
       }
-      connection = new Connection(options, loop);
+      connection = new Connection(options.socket(), loop);
     }
     return connection;
   }
 
-  Session session() throws IOException {
-    Waiting.Condition locked = nanos -> windowLock.tryLock(nanos, TimeUnit.NANOSECONDS);
-    if (!Waiting.until(locked, options.timeout(), options)) {
-      return new Session(connection(), null);
-    }
+  /** One request and its answer, with retries. */
+  <Q extends MessageLite, R> R ask(MethodDescriptor<Q, R> method, Q request, ClientOptions limits)
+      throws IOException {
+    Patience patience = new Patience(limits);
+    return patience.retry(() -> connection().ask(method, request, patience));
+  }
+
+  Session session(Patience patience) throws IOException {
+    patience.await(nanos -> windowLock.tryLock(nanos, TimeUnit.NANOSECONDS), connection());
     try {
       Connection current = connection();
       if (session == null || session.connection != current) {
@@ -91,11 +98,18 @@ final class Connector implements AutoCloseable {
       if (options.usesWindow()
           && session.window == null
           && System.nanoTime() - nextWindowAttempt >= 0) {
-        session = new Session(current, tryWindow(current));
+        session = new Session(current, tryWindow(current, patience));
       }
       return session;
     } finally {
       windowLock.unlock();
+    }
+  }
+
+  /** Runs a task that does not wait on the event loop, unless this is closed first. */
+  synchronized void later(Duration delay, Runnable task) {
+    if (!isClosed) {
+      loop.schedule(task, delay.toNanos(), TimeUnit.NANOSECONDS);
     }
   }
 
@@ -114,14 +128,15 @@ final class Connector implements AutoCloseable {
   }
 
   // Every call works without a window, so a refusal only costs speed until the next attempt.
-  private Window tryWindow(Connection current) throws IOException {
+  private Window tryWindow(Connection current, Patience patience) throws IOException {
     try {
-      Window window = Window.open(current, loop, options);
+      Window window = Window.open(current, loop, options.windowSize(), patience);
       windowProblem = null;
       return window;
     } catch (ShuffledException refused) {
       if (refused.code() == ErrorCode.ERROR_CODE_UNAVAILABLE
-          || refused.code() == ErrorCode.ERROR_CODE_DEADLINE_EXCEEDED) {
+          || refused.code() == ErrorCode.ERROR_CODE_DEADLINE_EXCEEDED
+          || refused.code() == ErrorCode.ERROR_CODE_PERMISSION_DENIED) {
         throw refused;
       }
       windowProblem = refused.getMessage();

@@ -18,23 +18,38 @@ public final class Fetch {
     start.setPartitionBegin(partitionBegin).setPartitionEnd(partitionEnd);
   }
 
+  /** That very commit. If its map id holds another by now, the fetch fails with NOT_FOUND. */
   public Fetch add(Output output) {
-    return add(output.getLocation(), output.getMapId());
+    return add(output.getLocation(), output.getMapId(), output.getCommitId());
   }
 
-  /** Maps that are added one after another from the same location are fetched together. */
+  /**
+   * Whichever commit the map id holds. Maps that are added one after another from the same location
+   * are fetched together.
+   */
   public Fetch add(Location location, long mapId) {
+    return add(location, mapId, 0);
+  }
+
+  /** How long to wait for a batch, even from a source that is only busy. By default, no limit. */
+  public Fetch timeout(Duration timeout) {
+    start.setTimeoutMs((int) Math.min(timeout.toMillis(), Integer.MAX_VALUE));
+    return this;
+  }
+
+  private Fetch add(Location location, long mapId, long commitId) {
     if (!location.equals(lastLocation)) {
       lastSource = start.addSourcesBuilder().setLocation(location);
       lastLocation = location;
     }
+    // A source lists no commit ids until one is known, since they take more room than map ids.
+    if (commitId != 0 || lastSource.getCommitIdsCount() > 0) {
+      while (lastSource.getCommitIdsCount() < lastSource.getMapIdsCount()) {
+        lastSource.addCommitIds(0);
+      }
+      lastSource.addCommitIds(commitId);
+    }
     lastSource.addMapIds(mapId);
-    return this;
-  }
-
-  /** How long the fetch may go without progress. By default the daemon decides. */
-  public Fetch timeout(Duration timeout) {
-    start.setTimeoutMs((int) Math.min(timeout.toMillis(), Integer.MAX_VALUE));
     return this;
   }
 

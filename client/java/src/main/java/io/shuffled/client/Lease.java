@@ -19,6 +19,7 @@ import java.util.concurrent.TimeUnit;
 /** Devices or permits that are held until this is closed, or their holder ends. */
 public final class Lease implements AutoCloseable {
   private static final SecureRandom TOKENS = new SecureRandom();
+  private static final Duration WITHDRAWAL_TIME = Duration.ofMillis(500);
 
   private final Connector connector;
   private final ClientOptions options;
@@ -44,7 +45,7 @@ public final class Lease implements AutoCloseable {
       if (!(failure instanceof ShuffledException)
           || ((ShuffledException) failure).scope() != ErrorScope.ERROR_SCOPE_REQUEST) {
         try {
-          lease.release(options.withRetryFor(Duration.ZERO).withTimeout(Duration.ofSeconds(5)));
+          lease.withdraw();
         } catch (IOException alsoFailed) {
           failure.addSuppressed(alsoFailed);
         }
@@ -69,28 +70,36 @@ public final class Lease implements AutoCloseable {
   /** Restarts the time limit. Fails with NOT_FOUND once the lease has ended. */
   public void renew() throws IOException {
     RenewLeaseRequest request = RenewLeaseRequest.newBuilder().setLeaseId(id()).build();
-    Retries.run(
-        options,
-        () -> connector.connection().ask(LeaseServiceGrpc.getRenewLeaseMethod(), request, options));
+    connector.ask(LeaseServiceGrpc.getRenewLeaseMethod(), request, options);
   }
 
   /** Works on a thread that is interrupted or cancelled too, and may be repeated. */
   @Override
   public void close() throws IOException {
-    release(options);
+    despiteInterrupts(
+        () -> connector.ask(LeaseServiceGrpc.getReleaseMethod(), release(), uncancellable()));
   }
 
-  private void release(ClientOptions limits) throws IOException {
-    ClientOptions uncancellable = limits.withCancellationCheck(() -> {});
-    ReleaseRequest request = ReleaseRequest.newBuilder().setToken(token).build();
+  // The call is left open, so that a frozen daemon still finds it behind the request for the lease.
+  private void withdraw() throws IOException {
+    Call<ReleaseRequest, ?> call =
+        connector.connection().start(LeaseServiceGrpc.getReleaseMethod());
+    call.sendOnly(release());
+    despiteInterrupts(() -> call.receive(new Patience(uncancellable().within(WITHDRAWAL_TIME))));
+  }
+
+  private ReleaseRequest release() {
+    return ReleaseRequest.newBuilder().setToken(token).build();
+  }
+
+  private ClientOptions uncancellable() {
+    return options.withCancellationCheck(() -> {});
+  }
+
+  private static void despiteInterrupts(Patience.Attempt<?> attempt) throws IOException {
     boolean wasInterrupted = Thread.interrupted();
     try {
-      Retries.run(
-          uncancellable,
-          () ->
-              connector
-                  .connection()
-                  .ask(LeaseServiceGrpc.getReleaseMethod(), request, uncancellable));
+      attempt.run();
     } finally {
       if (wasInterrupted) {
         Thread.currentThread().interrupt();
@@ -101,23 +110,28 @@ public final class Lease implements AutoCloseable {
   private AcquireResponse await(LeaseRequest request) throws IOException {
     AcquireRequest.Builder message = request.toMessage().setToken(token);
     long deadline = System.nanoTime() + request.timeout().toNanos();
-    Retries retries = new Retries(options);
+    // The daemon ends the wait, and can say who holds the devices, so it gets a little longer.
+    Duration limit = request.timeout().plus(options.within(Patience.LEAST_SILENCE).timeout());
+    Patience patience = new Patience(message.getWait() ? options.withTimeout(limit) : options);
     while (true) {
       long started = System.nanoTime();
       long leftMillis = Math.max(1, TimeUnit.NANOSECONDS.toMillis(deadline - started));
-      try (Call<AcquireRequest, AcquireResponse> call =
-          connector.connection().start(LeaseServiceGrpc.getAcquireMethod(), options)) {
-        call.sendOnly(message.setTimeoutMs(leftMillis).build());
-        return call.receive(options.timeout().plusMillis(leftMillis));
+      try {
+        return connector
+            .connection()
+            .ask(
+                LeaseServiceGrpc.getAcquireMethod(),
+                message.setTimeoutMs(leftMillis).build(),
+                patience);
       } catch (ShuffledException failure) {
         if (failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
           throw failure;
         }
         // Each restart during a long wait gets its own time for retries.
         if (System.nanoTime() - started > TimeUnit.SECONDS.toNanos(1)) {
-          retries.reset();
+          patience.forgetFailures();
         }
-        retries.pause(failure);
+        patience.pause(failure);
       }
     }
   }

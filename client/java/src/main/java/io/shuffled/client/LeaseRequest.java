@@ -6,8 +6,6 @@ import java.util.List;
 
 /** What to lease. By default it fails instead of waiting, and the lease ends with this process. */
 public final class LeaseRequest {
-  // Long enough to be no limit, and short enough to count in nanoseconds.
-  private static final Duration CENTURY = Duration.ofDays(36_500);
   private static final List<String> GPU_CONFINEMENT =
       List.of(
           "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS");
@@ -34,12 +32,12 @@ public final class LeaseRequest {
   }
 
   public LeaseRequest waitFor(Duration timeout) {
-    this.timeout = timeout.compareTo(CENTURY) > 0 ? CENTURY : timeout;
+    this.timeout = ClientOptions.shorter(timeout, ClientOptions.CENTURY);
     return this;
   }
 
   public LeaseRequest waitForever() {
-    return waitFor(CENTURY);
+    return waitFor(ClientOptions.CENTURY);
   }
 
   /** The lease ends with that process instead. */

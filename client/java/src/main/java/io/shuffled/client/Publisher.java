@@ -2,6 +2,7 @@ package io.shuffled.client;
 
 import com.google.protobuf.ByteString;
 import io.shuffled.v1.ErrorCode;
+import io.shuffled.v1.ErrorScope;
 import io.shuffled.v1.Output;
 import io.shuffled.v1.PublishRequest;
 import io.shuffled.v1.PublishResponse;
@@ -10,6 +11,8 @@ import io.shuffled.v1.ShuffleServiceGrpc;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.security.SecureRandom;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.ArrayDeque;
 import java.util.Objects;
 import java.util.Queue;
@@ -33,7 +36,11 @@ public final class Publisher implements AutoCloseable {
 
   private final Connector connector;
   private final ClientOptions options;
-  private final PublishRequest.Begin begin;
+  private final Patience patience;
+  // Attempts at one output share these, so the daemon knows a commit of its own that landed late.
+  private final ByteString token;
+  private final Instant firstAttempt;
+  private PublishRequest.Begin begin;
   private Call<PublishRequest, PublishResponse> call;
   private Window window;
   private int unanswered;
@@ -53,9 +60,51 @@ public final class Publisher implements AutoCloseable {
   private int pieceLength;
 
   Publisher(Connector connector, ClientOptions options, PublishRequest.Begin begin) {
+    this(connector, options, begin, newToken(), Instant.now());
+  }
+
+  private Publisher(
+      Connector connector,
+      ClientOptions options,
+      PublishRequest.Begin begin,
+      ByteString token,
+      Instant firstAttempt) {
     this.connector = connector;
     this.options = options;
+    this.patience = new Patience(options);
     this.begin = begin;
+    this.token = token;
+    this.firstAttempt = firstAttempt;
+  }
+
+  /** Writes and commits all of {@code content}, again and again while a failure may pass. */
+  Output publish(Content content) throws IOException {
+    Patience retries = null;
+    for (Publisher attempt = this; ; attempt = nextAttempt()) {
+      try (Publisher publisher = attempt) {
+        content.writeTo(publisher);
+        return publisher.commit();
+      } catch (ShuffledException failure) {
+        if (failure.scope() != ErrorScope.ERROR_SCOPE_LOCAL_DAEMON
+            || (failure.code() != ErrorCode.ERROR_CODE_ABORTED && !Patience.mayPass(failure))) {
+          throw failure;
+        }
+        retries = retries == null ? new Patience(options) : retries;
+        retries.pause(
+            failure.getCause() instanceof ShuffledException
+                ? (ShuffledException) failure.getCause()
+                : failure);
+      }
+    }
+  }
+
+  /** The output fails instead of bringing back a shuffle that was removed after {@code time}. */
+  Publisher unlessRemovedSince(Instant time) {
+    if (begin.getFirstAttemptUnixMicros() == 0) {
+      long micros = ChronoUnit.MICROS.between(Instant.EPOCH, time);
+      begin = begin.toBuilder().setFirstAttemptUnixMicros(micros).build();
+    }
+    return this;
   }
 
   public void write(int partition, byte[] bytes) throws IOException {
@@ -100,13 +149,9 @@ public final class Publisher implements AutoCloseable {
    */
   public Output commit() throws IOException {
     requireOpen();
-    byte[] token = new byte[16];
-    TOKENS.nextBytes(token);
+    patience.restart();
     PublishRequest.Commit commit =
-        PublishRequest.Commit.newBuilder()
-            .setToken(ByteString.copyFrom(token))
-            .setSize(size)
-            .build();
+        PublishRequest.Commit.newBuilder().setToken(token).setSize(size).build();
     PublishRequest.Builder last = takeAppend().setCommit(commit);
     try {
       if (call == null) {
@@ -119,6 +164,8 @@ public final class Publisher implements AutoCloseable {
         if (failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
           throw failure;
         }
+        patience.pause(failure);
+        unlessRemovedSince(firstAttempt);
         // With the same token and no bytes, this succeeds if the commit took effect.
         return commitOnNewCall(last.clearAppend());
       }
@@ -133,6 +180,17 @@ public final class Publisher implements AutoCloseable {
     if (call != null) {
       call.close();
     }
+  }
+
+  private static ByteString newToken() {
+    byte[] random = new byte[16];
+    TOKENS.nextBytes(random);
+    return ByteString.copyFrom(random);
+  }
+
+  private Publisher nextAttempt() {
+    return new Publisher(connector, options, begin, token, firstAttempt)
+        .unlessRemovedSince(firstAttempt);
   }
 
   private void requireOpen() {
@@ -164,6 +222,7 @@ public final class Publisher implements AutoCloseable {
 
   private void switchBuffer() throws IOException {
     boolean hasSwitched = false;
+    patience.restart();
     try {
       sendAppend();
       while (regions.isEmpty() && unanswered > 0) {
@@ -174,11 +233,14 @@ public final class Publisher implements AutoCloseable {
       regionOffset = region == null ? 0 : region.getOffset();
       hasSwitched = true;
     } catch (ShuffledException failure) {
-      if (call == null || failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
+      if (failure.hasOutlastedPatience() || failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
         throw failure;
       }
       // What was sent went with the daemon, so unlike other calls this one cannot be resumed.
-      throw ShuffledException.ofDaemon(ErrorCode.ERROR_CODE_ABORTED, failure.getMessage());
+      ShuffledException aborted =
+          ShuffledException.ofDaemon(ErrorCode.ERROR_CODE_ABORTED, failure.getMessage());
+      aborted.initCause(failure);
+      throw aborted;
     } finally {
       if (!hasSwitched) {
         close();
@@ -189,16 +251,19 @@ public final class Publisher implements AutoCloseable {
   private void sendAppend() throws IOException {
     PublishRequest.Builder request = takeAppend();
     if (call == null) {
-      Connector.Session session = Retries.run(options, connector::session);
+      Connector.Session session = patience.retry(() -> connector.session(patience));
+      if (patience.hasRetried()) {
+        unlessRemovedSince(firstAttempt);
+      }
       window = session.window;
       call = window == null ? null : window.idlePublishes.take();
       if (call == null) {
-        call = session.connection.start(ShuffleServiceGrpc.getPublishMethod(), options);
+        call = session.connection.start(ShuffleServiceGrpc.getPublishMethod());
       }
       request.setBegin(
           begin.toBuilder().setWindowId(session.windowId()).setKeepCall(window != null));
     } else if (buffer == inline) {
-      call.awaitRoom();
+      call.awaitRoom(patience);
     }
     send(request);
   }
@@ -211,7 +276,7 @@ public final class Publisher implements AutoCloseable {
   }
 
   private PublishResponse readAnswer() throws IOException {
-    PublishResponse response = call.receive();
+    PublishResponse response = call.receive(patience);
     if (response.hasError()) {
       throw new ShuffledException(response.getError());
     }
@@ -233,12 +298,18 @@ public final class Publisher implements AutoCloseable {
   }
 
   private Output commitOnNewCall(PublishRequest.Builder request) throws IOException {
-    return Retries.run(
-        options,
-        () -> {
-          call = connector.connection().start(ShuffleServiceGrpc.getPublishMethod(), options);
-          send(request.setBegin(begin));
-          return readOutput();
-        });
+    while (true) {
+      if (call != null) {
+        call.close();
+      }
+      call = connector.connection().start(ShuffleServiceGrpc.getPublishMethod());
+      try {
+        send(request.setBegin(begin));
+        return readOutput();
+      } catch (ShuffledException failure) {
+        patience.pauseIfPassing(failure);
+        unlessRemovedSince(firstAttempt);
+      }
+    }
   }
 }

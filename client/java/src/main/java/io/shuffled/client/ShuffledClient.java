@@ -4,9 +4,7 @@ import com.google.protobuf.MessageLite;
 import io.grpc.MethodDescriptor;
 import io.shuffled.v1.App;
 import io.shuffled.v1.AttachAppRequest;
-import io.shuffled.v1.AttachAppResponse;
 import io.shuffled.v1.Error;
-import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.GetStatusRequest;
 import io.shuffled.v1.GetStatusResponse;
 import io.shuffled.v1.LeaseServiceGrpc;
@@ -22,6 +20,7 @@ import io.shuffled.v1.RenewAppRequest;
 import io.shuffled.v1.ShuffleServiceGrpc;
 import java.io.IOException;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.Collection;
 import java.util.List;
 import java.util.Optional;
@@ -45,13 +44,19 @@ public final class ShuffledClient implements AutoCloseable {
     return new ShuffledClient(new Connector(options), options);
   }
 
-  /** Fails at once if no daemon answers. */
+  /** Fails at once if nothing listens. A daemon that is frozen gets the retry time. */
   public static ShuffledClient connect(ClientOptions options) throws IOException {
     ShuffledClient client = create(options);
     try {
-      client.retryingFor(Duration.ZERO).status();
+      client
+          .connector
+          .connection()
+          .ask(
+              NodeServiceGrpc.getGetStatusMethod(),
+              GetStatusRequest.getDefaultInstance(),
+              new Patience(options));
       return client;
-    } catch (IOException failure) {
+    } catch (IOException | RuntimeException failure) {
       client.close();
       throw failure;
     }
@@ -75,23 +80,32 @@ public final class ShuffledClient implements AutoCloseable {
             .build());
   }
 
-  /** Publishes and commits an output, and starts it again if the daemon restarts meanwhile. */
+  /**
+   * Publishes and commits an output, and starts it again if the daemon restarts meanwhile. If the
+   * shuffle is removed meanwhile it fails with ABORTED, and the shuffle stays removed. After
+   * UNAVAILABLE or DEADLINE_EXCEEDED, the commit may or may not have taken effect.
+   */
   public Output publish(
       App app, int shuffleId, long mapId, int partitionCount, Publisher.Content content)
       throws IOException {
-    Retries retries = new Retries(options);
-    while (true) {
-      try (Publisher publisher = startPublish(app, shuffleId, mapId, partitionCount)) {
-        content.writeTo(publisher);
-        return publisher.commit();
-      } catch (ShuffledException failure) {
-        if (failure.code() != ErrorCode.ERROR_CODE_ABORTED
-            && failure.code() != ErrorCode.ERROR_CODE_RESOURCE_EXHAUSTED) {
-          throw failure;
-        }
-        retries.pause(failure);
-      }
-    }
+    return startPublish(app, shuffleId, mapId, partitionCount).publish(content);
+  }
+
+  /**
+   * The same, for a piece of work that began earlier, such as a task with several outputs. It also
+   * fails if the shuffle has been removed from the daemon since {@code began}.
+   */
+  public Output publish(
+      App app,
+      int shuffleId,
+      long mapId,
+      int partitionCount,
+      Instant began,
+      Publisher.Content content)
+      throws IOException {
+    return startPublish(app, shuffleId, mapId, partitionCount)
+        .unlessRemovedSince(began)
+        .publish(content);
   }
 
   /** The daemon reads ahead from here on. Most failures come from {@link Fetcher#next}. */
@@ -117,27 +131,22 @@ public final class ShuffledClient implements AutoCloseable {
    */
   public Attachment attach(App app, Duration idleTimeout) throws IOException {
     int seconds = (int) Math.min(idleTimeout.getSeconds(), Integer.MAX_VALUE);
+    // Less than a second is not zero, which would mean the daemon's default.
+    seconds = seconds == 0 && !idleTimeout.isZero() ? 1 : seconds;
     AttachAppRequest request =
         AttachAppRequest.newBuilder().setApp(app).setIdleTimeoutSeconds(seconds).build();
-    return Retries.run(
-        options,
-        () -> {
-          Call<AttachAppRequest, AttachAppResponse> call =
-              connector.connection().start(ShuffleServiceGrpc.getAttachAppMethod(), options);
-          try {
-            call.send(request);
-            return new Attachment(call, call.receive());
-          } catch (IOException | RuntimeException failure) {
-            call.close();
-            throw failure;
-          }
-        });
+    Patience patience = new Patience(options);
+    return patience.retry(() -> Attachment.open(connector, patience, request));
   }
 
   /** Restarts the app's idle clock here and at {@code locations}. Returns those that failed. */
   public List<Error> renew(App app, Collection<Location> locations) throws IOException {
     RenewAppRequest request =
-        RenewAppRequest.newBuilder().setApp(app).addAllLocations(locations).build();
+        RenewAppRequest.newBuilder()
+            .setApp(app)
+            .addAllLocations(locations)
+            .setRetryForMs(options.retryForMillis())
+            .build();
     return ask(ShuffleServiceGrpc.getRenewAppMethod(), request).getFailuresList();
   }
 
@@ -165,12 +174,15 @@ public final class ShuffledClient implements AutoCloseable {
     connector.close();
   }
 
-  private static RemoveRequest.Builder removal(App app, Collection<Location> locations) {
-    return RemoveRequest.newBuilder().setApp(app).addAllLocations(locations);
+  private RemoveRequest.Builder removal(App app, Collection<Location> locations) {
+    return RemoveRequest.newBuilder()
+        .setApp(app)
+        .addAllLocations(locations)
+        .setRetryForMs(options.retryForMillis());
   }
 
   private <Q extends MessageLite, R> R ask(MethodDescriptor<Q, R> method, Q request)
       throws IOException {
-    return Retries.run(options, () -> connector.connection().ask(method, request, options));
+    return connector.ask(method, request, options);
   }
 }

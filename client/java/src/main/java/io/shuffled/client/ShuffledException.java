@@ -10,6 +10,7 @@ public final class ShuffledException extends IOException {
   private static final long serialVersionUID = 1L;
 
   private final Error error;
+  private boolean hasOutlastedPatience;
 
   ShuffledException(Error error) {
     super(error.getMessage());
@@ -27,6 +28,16 @@ public final class ShuffledException extends IOException {
 
   static ShuffledException ofRequest(ErrorCode code, String message) {
     return of(code, ErrorScope.ERROR_SCOPE_REQUEST, message);
+  }
+
+  /** Marks it as waited out, so that no enclosing operation waits for it a second time. */
+  ShuffledException afterAllPatience() {
+    hasOutlastedPatience = true;
+    return this;
+  }
+
+  boolean hasOutlastedPatience() {
+    return hasOutlastedPatience;
   }
 
   /** The whole error, with the location, map or winning output that it concerns. */

@@ -1,9 +1,12 @@
 package io.shuffled.client;
 
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.LinkOption;
 import java.nio.file.Path;
+import java.util.stream.Stream;
 
 /** Where the daemon's sockets are. The rules are those of the C++ client. */
 final class SocketPaths {
@@ -16,7 +19,7 @@ final class SocketPaths {
     if (chosen != null && !chosen.isEmpty()) {
       return Path.of(chosen);
     }
-    int uid = ownerOf(Path.of("/proc/self/status"));
+    int uid = ownUid();
     if (uid <= 0) {
       return SYSTEM_SOCKET;
     }
@@ -32,6 +35,19 @@ final class SocketPaths {
   /** The window socket is beside the real socket, not beside a link to it. */
   static String windowSocketOf(Path socket) throws IOException {
     return (Files.isSymbolicLink(socket) ? socket.toRealPath() : socket) + ".window";
+  }
+
+  /** The effective uid, or -1 if it cannot be told. */
+  static int ownUid() {
+    try (Stream<String> lines = Files.lines(Path.of("/proc/self/status"), ISO_8859_1)) {
+      return lines
+          .filter(line -> line.startsWith("Uid:"))
+          .mapToInt(line -> Integer.parseUnsignedInt(line.split("\t")[2]))
+          .findAny()
+          .orElse(-1);
+    } catch (IOException noProc) {
+      return -1;
+    }
   }
 
   private static int ownerOf(Path path) {

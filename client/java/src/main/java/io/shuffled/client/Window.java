@@ -3,6 +3,8 @@ package io.shuffled.client;
 import com.google.protobuf.ByteString;
 import io.grpc.netty.shaded.io.netty.bootstrap.Bootstrap;
 import io.grpc.netty.shaded.io.netty.buffer.Unpooled;
+import io.grpc.netty.shaded.io.netty.channel.Channel;
+import io.grpc.netty.shaded.io.netty.channel.ChannelFactory;
 import io.grpc.netty.shaded.io.netty.channel.ChannelFuture;
 import io.grpc.netty.shaded.io.netty.channel.ChannelHandlerContext;
 import io.grpc.netty.shaded.io.netty.channel.ChannelInboundHandlerAdapter;
@@ -26,6 +28,7 @@ import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
+import java.nio.file.Path;
 import java.util.concurrent.TimeUnit;
 
 /**
@@ -44,16 +47,16 @@ final class Window {
     this.memory = memory;
   }
 
-  static Window open(Connection connection, EventLoopGroup loop, ClientOptions options)
+  static Window open(Connection connection, EventLoopGroup loop, long size, Patience patience)
       throws IOException {
     // The call stays open for as long as the connection, since the window ends with it.
     Call<OpenWindowRequest, OpenWindowResponse> call =
-        connection.start(ShuffleServiceGrpc.getOpenWindowMethod(), options);
+        connection.start(ShuffleServiceGrpc.getOpenWindowMethod());
     Window window = null;
     try {
-      call.send(OpenWindowRequest.newBuilder().setSize(options.windowSize()).build());
-      OpenWindowResponse granted = call.receive();
-      window = new Window(granted.getWindowId(), collect(granted, loop, options));
+      call.send(OpenWindowRequest.newBuilder().setSize(size).build());
+      OpenWindowResponse granted = call.receive(patience);
+      window = new Window(granted.getWindowId(), collect(granted, connection, loop, patience));
       return window;
     } finally {
       if (window == null) {
@@ -77,13 +80,16 @@ final class Window {
   }
 
   private static ByteBuffer collect(
-      OpenWindowResponse granted, EventLoopGroup loop, ClientOptions options) throws IOException {
-    String path = SocketPaths.windowSocketOf(options.socket());
+      OpenWindowResponse granted, Connection connection, EventLoopGroup loop, Patience patience)
+      throws IOException {
+    String path = SocketPaths.windowSocketOf(connection.socket());
     Promise<ByteBuffer> mapped = loop.next().newPromise();
+    Channel socket = new EpollDomainSocketChannel();
+    socket.pipeline().addFirst(new SocketTrust(Path.of(path), mapped::tryFailure));
     ChannelFuture connecting =
         new Bootstrap()
             .group(loop)
-            .channelFactory(EpollDomainSocketChannel::new)
+            .channelFactory((ChannelFactory<Channel>) () -> socket)
             .option(
                 EpollChannelOption.DOMAIN_SOCKET_READ_MODE, DomainSocketReadMode.FILE_DESCRIPTORS)
             .handler(new Collector(granted.getTicket(), granted.getSize(), mapped))
@@ -95,17 +101,17 @@ final class Window {
           }
         });
     try {
-      Waiting.until(nanos -> mapped.await(nanos, TimeUnit.NANOSECONDS), options.timeout(), options);
+      patience.await(nanos -> mapped.await(nanos, TimeUnit.NANOSECONDS), connection);
     } finally {
       connecting.channel().close();
+    }
+    if (mapped.cause() instanceof ShuffledException) {
+      throw (ShuffledException) mapped.cause();
     }
     if (!mapped.isSuccess()) {
       throw ShuffledException.ofDaemon(
           ErrorCode.ERROR_CODE_FAILED_PRECONDITION,
-          "cannot get a window from "
-              + path
-              + ": "
-              + (mapped.isDone() ? mapped.cause() : "timeout"));
+          "cannot get a window from " + path + ": " + mapped.cause());
     }
     return mapped.getNow();
   }

@@ -19,6 +19,7 @@ import java.nio.channels.Channels;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
@@ -29,6 +30,7 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.function.Executable;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -177,7 +179,7 @@ class ShuffledClientTest {
   void aMismatchDoesNotJoinTwoAttempts() throws IOException {
     Output output = publishInOrder(noise(1000), noise(2000));
     flipStoredBit(1000);
-    try (Fetcher fetcher = client.fetch(new Fetch(APP, 0, 0, 2).add(output))) {
+    try (Fetcher fetcher = client.fetch(new Fetch(APP, 0, 0, 2).add(output.getLocation(), 0))) {
       assertTrue(fetcher.next());
       client.removeApp(APP, List.of());
       publishInOrder(noise(1001), noise(2001));
@@ -187,13 +189,83 @@ class ShuffledClientTest {
   }
 
   @Test
-  void anAttachmentNoticesARestart() throws IOException {
-    try (Attachment attachment = client.attach(APP, Duration.ofSeconds(77))) {
-      assertEquals(Duration.ofSeconds(77), attachment.idleTimeout());
+  void anOutputNamesOneCommit() throws IOException {
+    Output neighbour = publish(client, 1, noise(5));
+    Output removed = client.publish(APP, 1, 0, 1, publisher -> publisher.write(0, noise(10)));
+    publish(client, 0, noise(20));
+    Fetch mixed = new Fetch(APP, 0, 0, 1).add(neighbour.getLocation(), 1).add(removed);
+    ShuffledException failure =
+        assertThrows(ShuffledException.class, () -> readBlocks(client.fetch(mixed)));
+    assertEquals(ErrorCode.ERROR_CODE_NOT_FOUND, failure.code());
+    assertEquals(ErrorScope.ERROR_SCOPE_OUTPUT, failure.scope());
+    assertEquals(0, failure.error().getMapId());
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aRetryDoesNotBringARemovedShuffleBack(boolean restarts) throws IOException {
+    AtomicInteger attempts = new AtomicInteger();
+    Publisher.Content content =
+        publisher -> {
+          publisher.write(0, noise(3_000_000));
+          if (attempts.incrementAndGet() == 1) {
+            if (restarts) {
+              daemon.restart();
+            }
+            client.removeShuffle(APP, 0, List.of());
+          }
+        };
+    assertRemoved(() -> client.publish(APP, 0, 0, 1, content));
+  }
+
+  @Test
+  void onlyWorkThatBeganAfterARemovalMayWriteTheShuffleAgain() throws IOException {
+    Instant began = Instant.now();
+    Publisher.Content content = publisher -> publisher.write(0, noise(10));
+    client.publish(APP, 0, 0, 1, began, content);
+    client.removeShuffle(APP, 0, List.of());
+    assertRemoved(() -> client.publish(APP, 0, 1, 1, began, content));
+    Output again = client.publish(APP, 0, 1, 1, Instant.now(), content);
+    assertArrayEquals(
+        new byte[][] {noise(10)},
+        readBlocks(client.fetch(new Fetch(APP, 0, 0, 1).add(again))).toArray());
+  }
+
+  @Test
+  void anAttachmentKeepsItsAppAcrossARestartUntilItIsClosed() throws Exception {
+    try (Attachment attachment = client.attach(APP, Duration.ofSeconds(2))) {
+      assertEquals(Duration.ofSeconds(2), attachment.idleTimeout());
+      Output output = publish(client, 0, noise(10));
+      daemon.close();
+      while (attachment.isAttached()) {
+        Thread.sleep(10);
+      }
+      daemon.start();
+      Thread.sleep(4000);
       assertTrue(attachment.isAttached());
-      daemon.restart();
-      assertEquals(attachment.location(), client.status().getLocation());
-      assertFalse(attachment.isAttached());
+      assertArrayEquals(
+          new byte[][] {noise(10)},
+          readBlocks(client.fetch(new Fetch(APP, 0, 0, 1).add(output))).toArray());
+    }
+    while (client.status().getStored().getApps() > 0) {
+      Thread.sleep(50);
+    }
+  }
+
+  @Test
+  void aSourceIsWaitedForWhileItIsPausedAndBlamedWhenItStaysAway() throws IOException {
+    try (TestDaemon source = new TestDaemon(work.resolve("b"));
+        ShuffledClient writer = ShuffledClient.connect(source.options())) {
+      Fetch fetch = new Fetch(APP, 0, 0, 1).add(publish(writer, 0, noise(100)));
+      source.freeze();
+      source.thawAfter(3);
+      ShuffledException failure =
+          assertThrows(
+              ShuffledException.class,
+              () -> readBlocks(client.retryingFor(Duration.ZERO).fetch(fetch)));
+      assertEquals(ErrorCode.ERROR_CODE_UNAVAILABLE, failure.code());
+      assertEquals(ErrorScope.ERROR_SCOPE_LOCATION, failure.scope());
+      assertArrayEquals(new byte[][] {noise(100)}, readBlocks(client.fetch(fetch)).toArray());
     }
   }
 
@@ -222,6 +294,13 @@ class ShuffledClientTest {
         ShuffledClient.create(daemon.options().withCancellationCheck(cancel))) {
       assertThrows(CancellationException.class, cancelled::status);
     }
+  }
+
+  private void assertRemoved(Executable publishing) throws IOException {
+    ShuffledException failure = assertThrows(ShuffledException.class, publishing);
+    assertEquals(ErrorCode.ERROR_CODE_ABORTED, failure.code());
+    assertEquals(ErrorScope.ERROR_SCOPE_REQUEST, failure.scope());
+    assertEquals(0, client.status().getStored().getOutputs());
   }
 
   // The offset counts from the first byte that was published.

@@ -11,13 +11,44 @@ import java.util.List;
 final class TestDaemon implements AutoCloseable {
   private final Path directory;
   private final List<String> flags;
+  private final List<String> program;
   private String address = "127.0.0.1:0";
   private Process process;
 
   TestDaemon(Path directory, String... flags) throws IOException {
+    this(List.of(binary().toString()), directory, flags);
+  }
+
+  /** {@code program} is a command that becomes the daemon. */
+  TestDaemon(List<String> program, Path directory, String... flags) throws IOException {
+    this.program = program;
     this.directory = Files.createDirectories(directory);
     this.flags = List.of(flags);
     start();
+  }
+
+  static Path binary() {
+    return Path.of(System.getProperty("shuffled.bin"), "shuffled");
+  }
+
+  long pid() {
+    return process.pid();
+  }
+
+  /** Returns once all of its threads have stopped. */
+  void freeze() throws IOException {
+    String threads = "/proc/" + pid() + "/task/*/status";
+    shell("kill -STOP " + pid() + "; while grep -q '^State:.[RSD]' " + threads + "; do :; done")
+        .onExit()
+        .join();
+  }
+
+  void thawAfter(int seconds) throws IOException {
+    shell("sleep " + seconds + "; kill -CONT " + pid());
+  }
+
+  static Process shell(String script) throws IOException {
+    return new ProcessBuilder("sh", "-c", script).start();
   }
 
   ClientOptions options() {
@@ -34,7 +65,7 @@ final class TestDaemon implements AutoCloseable {
 
   void start() throws IOException {
     List<String> command = new ArrayList<>(flags);
-    command.add(0, Path.of(System.getProperty("shuffled.bin"), "shuffled").toString());
+    command.addAll(0, program);
     command.addAll(List.of("--socket", "socket", "--data-dir", "data", "--listen", address));
     process =
         new ProcessBuilder(command)
