@@ -94,6 +94,12 @@
           <scope>provided</scope>
         </dependency>
         <dependency>
+          <groupId>com.fasterxml.jackson.core</groupId>
+          <artifactId>jackson-annotations</artifactId>
+          <version>2.15.2</version>
+          <scope>provided</scope>
+        </dependency>
+        <dependency>
           <groupId>com.esotericsoftware</groupId>
           <artifactId>kryo-shaded</artifactId>
           <version>4.0.2</version>

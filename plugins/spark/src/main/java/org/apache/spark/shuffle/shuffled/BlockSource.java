@@ -29,6 +29,7 @@ final class BlockSource implements AutoCloseable {
   // For each part that the fetcher was asked for, its map's position in `maps`.
   private final List<Integer> mapOfPart = new ArrayList<>();
 
+  private Exception failure;
   private int current;
   private final BitSet partitionsSeen = new BitSet();
 
@@ -41,13 +42,25 @@ final class BlockSource implements AutoCloseable {
     this.maps = plan.sources.isEmpty() ? List.of() : plan.order(daemon.attach().getNodeId());
     try {
       startFetch();
-    } catch (ShuffledException failure) {
-      throw daemon.explain(failure);
+    } catch (ShuffledException refused) {
+      throw daemon.explain(refused);
     }
   }
 
-  /** The next chunk, valid until the one after, or null at the end. */
+  /** The next chunk, valid until the one after, or null at the end. A failure is final. */
   ByteBuffer next() throws IOException {
+    if (failure != null) {
+      throw Unchecked.raise(failure);
+    }
+    try {
+      return read();
+    } catch (Exception thrown) {
+      failure = thrown;
+      throw thrown;
+    }
+  }
+
+  private ByteBuffer read() throws IOException {
     try {
       while (fetcher != null) {
         boolean hasChunk = fetcher.next();
@@ -60,8 +73,8 @@ final class BlockSource implements AutoCloseable {
         startFetch();
       }
       return null;
-    } catch (ShuffledException failure) {
-      throw failures.raise(failure, maps.get(Math.min(current, maps.size() - 1)));
+    } catch (ShuffledException failed) {
+      throw failures.raise(failed, maps.get(Math.min(current, maps.size() - 1)));
     }
   }
 

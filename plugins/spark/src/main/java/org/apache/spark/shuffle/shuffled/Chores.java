@@ -2,36 +2,34 @@ package org.apache.spark.shuffle.shuffled;
 
 import io.shuffled.client.ShuffledClient;
 import io.shuffled.spark.v1.Chore;
+import io.shuffled.spark.v1.Outcome;
 import io.shuffled.v1.App;
 import io.shuffled.v1.Error;
 import io.shuffled.v1.Location;
 import java.io.IOException;
-import java.nio.file.Files;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
-import java.util.stream.Collectors;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
-/**
- * Renews and removes an app's data on all daemons: through the driver's own daemon where that
- * works, and otherwise through an executor. What neither reaches expires.
- */
-final class Chores implements AutoCloseable {
-  private static final Logger LOG = LoggerFactory.getLogger(ShuffledPlugin.class);
-  private static final Duration TIMEOUT = Duration.ofSeconds(20);
+/** Renewals and removals, which any one daemon passes on to the others. */
+final class Chores {
+  private Chores() {}
 
-  private final Settings settings;
-  private final List<Chore> forExecutors = new ArrayList<>();
-  private ShuffledClient client;
-
-  Chores(Settings settings) {
-    this.settings = settings;
+  /** It is also how a daemon is asked whether it is there. */
+  static Chore renewal(App app, List<Location> locations, Duration retryFor) {
+    return at(app, locations).setRenew(true).setRetryForMs(retryFor.toMillis()).build();
   }
 
-  /** Returns the locations that were not reached. */
-  static List<Location> perform(Chore chore, ShuffledClient client, App app) throws IOException {
+  static Chore removal(App app, int shuffleId, List<Location> locations) {
+    return at(app, locations).setRemoveShuffle(shuffleId).build();
+  }
+
+  static Chore removal(App app, List<Location> locations) {
+    return at(app, locations).setRemoveApp(true).build();
+  }
+
+  static Outcome perform(Chore chore, ShuffledClient local) throws IOException {
+    ShuffledClient client = local.retryingFor(Duration.ofMillis(chore.getRetryForMs()));
+    App app = chore.getApp();
     List<Location> locations = chore.getLocationsList();
     List<Error> failures;
     if (chore.hasRenew()) {
@@ -41,67 +39,10 @@ final class Chores implements AutoCloseable {
     } else {
       failures = client.removeApp(app, locations).getFailuresList();
     }
-    return failures.stream().map(Error::getLocation).collect(Collectors.toList());
+    return Outcome.newBuilder().addAllFailures(failures).build();
   }
 
-  /** Often enough that the driver's wait and an executor's together stay under the timeout. */
-  static Duration renewalInterval(Duration idleTimeout, Duration atMost) {
-    Duration quarter = idleTimeout.dividedBy(4);
-    return idleTimeout.isZero() || quarter.compareTo(atMost) > 0 ? atMost : quarter;
-  }
-
-  boolean mayHaveDaemon() {
-    return Files.exists(settings.client.socket());
-  }
-
-  /** Throws if the driver's own daemon does not answer. */
-  void probe() throws IOException {
-    client().status();
-  }
-
-  /** Returns the locations that the driver's own daemon, if it has one, did not reach. */
-  List<Location> attempt(Chore chore, App app) {
-    try {
-      return mayHaveDaemon() ? perform(chore, client(), app) : chore.getLocationsList();
-    } catch (IOException failure) {
-      LOG.debug("the driver's daemon did not answer", failure);
-      return chore.getLocationsList();
-    }
-  }
-
-  void attemptOrDelegate(Chore chore, App app) {
-    List<Location> left = attempt(chore, app);
-    if (!left.isEmpty()) {
-      delegate(chore.toBuilder().clearLocations().addAllLocations(left).build());
-    }
-  }
-
-  synchronized List<Chore> takeDelegated() {
-    List<Chore> taken = List.copyOf(forExecutors);
-    forExecutors.clear();
-    return taken;
-  }
-
-  @Override
-  public synchronized void close() {
-    if (client != null) {
-      client.close();
-    }
-  }
-
-  private synchronized void delegate(Chore chore) {
-    if (chore.hasRenew()) {
-      forExecutors.removeIf(Chore::hasRenew);
-    }
-    forExecutors.add(chore);
-  }
-
-  private synchronized ShuffledClient client() throws IOException {
-    if (client == null) {
-      client =
-          ShuffledClient.create(
-              settings.client.withoutWindow().withRetryFor(Duration.ZERO).withTimeout(TIMEOUT));
-    }
-    return client;
+  private static Chore.Builder at(App app, List<Location> locations) {
+    return Chore.newBuilder().setApp(app).addAllLocations(locations);
   }
 }

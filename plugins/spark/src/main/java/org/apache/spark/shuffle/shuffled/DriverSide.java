@@ -1,36 +1,38 @@
 package org.apache.spark.shuffle.shuffled;
 
 import com.google.protobuf.ByteString;
-import io.shuffled.spark.v1.Chore;
+import io.shuffled.client.ShuffledClient;
+import io.shuffled.spark.v1.Outcome;
 import io.shuffled.spark.v1.Reply;
 import io.shuffled.spark.v1.Report;
 import io.shuffled.v1.App;
 import io.shuffled.v1.Location;
 import java.io.IOException;
 import java.security.SecureRandom;
-import java.time.Instant;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
-import org.apache.spark.ExecutorAllocationClient;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.api.plugin.DriverPlugin;
 import org.apache.spark.api.plugin.PluginContext;
-import org.apache.spark.util.ThreadUtils;
+import org.apache.spark.rpc.RpcEndpointRef;
+import org.apache.spark.scheduler.ExecutorKilled$;
+import org.apache.spark.scheduler.SparkListener;
+import org.apache.spark.scheduler.SparkListenerExecutorRemoved;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import scala.Option;
 
-/** Owns the app on the daemons, from its secret to its removal, and answers the executors. */
+/** Starts and stops the driver's parts, and hands them what Spark and the executors say. */
 final class DriverSide implements DriverPlugin {
   static final String FELL_BACK = "fellBack";
 
   private static final Logger LOG = LoggerFactory.getLogger(ShuffledPlugin.class);
-  private static final int FAREWELL_SECONDS = 5;
   // More than one, since an exiting executor may be killed at any time.
   private static final int REMOVERS = 3;
 
@@ -39,13 +41,16 @@ final class DriverSide implements DriverPlugin {
 
   private final Nodes nodes = new Nodes();
   private final CountDownLatch appRemoved = new CountDownLatch(1);
+  private final AtomicInteger farewells = new AtomicInteger();
   private SparkContext spark;
-  private Chores chores;
+  private Settings settings;
+  private Agents agents;
+  private Admission admission;
   private LostOutputs lostOutputs;
-  private ScheduledExecutorService timer;
-  private volatile App app;
-  private Instant lastRenewal = Instant.now();
-  private int farewells;
+  private Background barrierTimer;
+  private volatile Endpoint endpoint;
+  // Null until the app has its id.
+  private volatile Keeper keeper;
 
   /** Empty if the app uses Spark's own shuffle. */
   static Optional<DriverSide> active() {
@@ -57,25 +62,32 @@ final class DriverSide implements DriverPlugin {
     active = null;
     SparkConf conf = context.conf();
     Settings.requireBothHalves(conf);
-    Settings settings = new Settings(conf);
-    chores = new Chores(settings);
+    settings = new Settings(conf);
     if (settings.fallsBack) {
       try {
-        chores.probe();
+        ShuffledClient.connect(settings.client).close();
       } catch (IOException failure) {
         LOG.warn("using Spark's own shuffle: {}", failure.getMessage());
-        chores.close();
         return Map.of(FELL_BACK, "true");
       }
     }
     Settings.refuseConflicts(conf);
+    Settings.warnings(conf).forEach(LOG::warn);
     SparkVersions.check();
     conf.set(Settings.IO_PLUGIN, ShuffledDataIO.class.getName());
     // Tracking would keep idle executors alive for outputs that they do not hold.
     conf.setIfMissing("spark.dynamicAllocation.shuffleTracking.enabled", "false");
     spark = context;
-    lostOutputs = new LostOutputs();
-    timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("shuffled-driver");
+    agents = new Agents(settings);
+    admission = new Admission(spark, settings.retryFor);
+    lostOutputs = new LostOutputs(spark);
+    BarrierStages barriers = new BarrierStages(spark, settings.silenceLimit);
+    // The shared queue may lag behind a user's slow listener.
+    spark.listenerBus().addToManagementQueue(barriers);
+    spark.listenerBus().addToManagementQueue(new Departures());
+    barrierTimer = new Background("shuffled-barriers");
+    barrierTimer.repeat(() -> settings.pulse, () -> barriers.cancelStuck(admission.waiting()));
+    endpoint = new Endpoint(Endpoint.DRIVER, this::answer);
     active = this;
     return Map.of();
   }
@@ -89,65 +101,25 @@ final class DriverSide implements DriverPlugin {
     byte[] secret = new byte[32];
     new SecureRandom().nextBytes(secret);
     Option<String> attempt = spark.applicationAttemptId();
-    app =
+    App app =
         App.newBuilder()
             .setName(attempt.isDefined() ? appId + "-" + attempt.get() : appId)
             .setSecret(ByteString.copyFrom(secret))
             .build();
-    timer.scheduleWithFixedDelay(this::renewIfDue, 0, 500, TimeUnit.MILLISECONDS);
+    try {
+      keeper = new Keeper(app, spark, settings, nodes, agents, admission, lostOutputs);
+    } catch (IOException failure) {
+      throw Unchecked.raise(failure);
+    }
   }
 
-  /** Spark calls this from one thread for all executors, so it never waits for a daemon. */
-  @Override
-  public Object receive(Object message) throws IOException {
-    Report report = Report.parseFrom((byte[]) message);
-    String executorId = report.getExecutorId();
-    Reply.Builder reply = Reply.newBuilder().setIsStopping(spark.isStopped());
-    if (app != null) {
-      reply.setApp(app);
-    }
-    switch (report.getKindCase()) {
-      case ATTACHED:
-        reply.setRefusal(nodes.add(executorId, report.getAttached()));
-        break;
-      case DAEMON_PROBLEM:
-        replaceIfPossible(executorId, report.getDaemonProblem());
-        break;
-      case LOST:
-        lostOutputs.drop(report.getLost());
-        break;
-      case DAMAGED:
-        lostOutputs.drop(report.getDamaged());
-        break;
-      case POLL:
-        reply.addAllChores(chores.takeDelegated());
-        break;
-      case FAREWELL:
-        if (spark.isStopped()) {
-          reply.addChores(appRemoval(farewells++ < REMOVERS ? nodes.locations() : List.of()));
-        } else {
-          nodes.removeExecutor(executorId);
-        }
-        break;
-      case APP_REMOVED:
-        appRemoved.countDown();
-        break;
-      default:
-        reply.setOthersHaveDaemons(hasExecutorWithDaemon());
-    }
-    return reply.build().toByteArray();
+  LostOutputs lostOutputs() {
+    return lostOutputs;
   }
 
   void removeShuffle(int shuffleId, boolean blocking) {
     lostOutputs.forget(shuffleId);
-    Chore chore =
-        Chore.newBuilder().setRemoveShuffle(shuffleId).addAllLocations(nodes.locations()).build();
-    // With no daemon it is only queued, which must be done before Spark alerts the executors.
-    if (blocking || !chores.mayHaveDaemon()) {
-      chores.attemptOrDelegate(chore, app);
-    } else {
-      timer.execute(() -> chores.attemptOrDelegate(chore, app));
-    }
+    keeper.removeShuffle(shuffleId, blocking);
   }
 
   /** Spark has told the executors to stop by now, and each says farewell as it does. */
@@ -157,53 +129,92 @@ final class DriverSide implements DriverPlugin {
       return;
     }
     active = null;
-    timer.shutdownNow();
-    try {
+    barrierTimer.close();
+    try (Keeper last = keeper) {
       boolean isRemoved =
-          nodes.locations().isEmpty()
-              || chores.attempt(appRemoval(nodes.locations()), app).isEmpty()
-              || (!nodes.executors().isEmpty()
-                  && appRemoved.await(FAREWELL_SECONDS, TimeUnit.SECONDS));
+          last == null
+              || nodes.notLost().isEmpty()
+              || last.removeApp()
+              || (admission.hasExecutorWithDaemon()
+                  && appRemoved.await(settings.briefWait.toMillis(), TimeUnit.MILLISECONDS));
       if (!isRemoved) {
         LOG.warn("some daemons cannot be reached; the app's data there will expire");
       }
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();
     }
-    chores.close();
+    // The endpoint stays for late farewells, and ends with Spark's RPC.
   }
 
-  private static Chore appRemoval(List<Location> locations) {
-    return Chore.newBuilder().setRemoveApp(true).addAllLocations(locations).build();
-  }
-
-  private void renewIfDue() {
-    List<Location> locations = nodes.locations();
-    if (!locations.isEmpty() && Instant.now().isAfter(lastRenewal.plus(nodes.renewalInterval()))) {
-      lastRenewal = Instant.now();
-      chores.attemptOrDelegate(
-          Chore.newBuilder().setRenew(true).addAllLocations(locations).build(), app);
+  private Reply answer(byte[] request, RpcEndpointRef sender)
+      throws IOException, InterruptedException {
+    Report report = Report.parseFrom(request);
+    String executorId = report.getExecutorId();
+    Reply.Builder reply = Reply.newBuilder();
+    switch (report.getKindCase()) {
+      case CHECK_IN:
+        noteDaemon(executorId, report.getCheckIn(), sender);
+        reply.setMustWait(admission.checkIn(executorId, report.getCheckIn()));
+        reply.setRefusal(admission.refusal(report.getCheckIn()));
+        break;
+      case UNREACHABLE:
+        reply.setIsLost(keeper.isLost(executorId, report.getUnreachable()));
+        break;
+      case LOST:
+        report.getLost().getLocationsList().forEach(lostOutputs::drop);
+        break;
+      case DAMAGED:
+        lostOutputs.drop(report.getDamaged());
+        break;
+      case FAREWELL:
+        if (spark.isStopped() && keeper != null) {
+          boolean isRemover = farewells.getAndIncrement() < REMOVERS;
+          reply.setLastChore(Chores.removal(keeper.app, isRemover ? nodes.notLost() : List.of()));
+        }
+        break;
+      case APP_REMOVED:
+        appRemoved.countDown();
+        break;
+      default:
+        break;
     }
+    if (keeper != null) {
+      reply.setApp(keeper.app);
+    }
+    return reply.build();
   }
 
-  private boolean hasExecutorWithDaemon() {
-    Object backend = spark.schedulerBackend();
-    return backend instanceof ExecutorAllocationClient
-        && nodes.hasExecutorWithDaemon(((ExecutorAllocationClient) backend)::isExecutorActive);
-  }
-
-  // Left alone, the executor would fail every task that it is given, and so the job.
-  private void replaceIfPossible(String executorId, String problem) {
-    nodes.removeExecutor(executorId);
-    if (spark.isStopped() || !hasExecutorWithDaemon()) {
+  private void noteDaemon(String executorId, Report.CheckIn checkIn, RpcEndpointRef sender) {
+    if (!checkIn.hasLocation()) {
+      agents.remove(executorId).ifPresent(this::checkHost);
       return;
     }
-    ExecutorAllocationClient backend = (ExecutorAllocationClient) spark.schedulerBackend();
-    if (backend.isExecutorActive(executorId)) {
-      LOG.warn("replacing executor {}, which has no daemon: {}", executorId, problem);
-      // The target number stays, its tasks' failures do not count, and it may be busy.
-      timer.execute(
-          () -> backend.killExecutors(Option.apply(executorId).toList(), false, false, true));
+    Location location = checkIn.getLocation();
+    agents.checkIn(executorId, location, chore -> endpoint.ask(sender, chore, Outcome.parser()));
+    if (admission.isExcluded(location.getNodeId())) {
+      keeper.review(executorId, location);
+    } else {
+      nodes.add(location, Duration.ofSeconds(checkIn.getIdleTimeoutSeconds()));
+    }
+  }
+
+  private void checkHost(Agent departed) {
+    if (keeper != null) {
+      keeper.checkHost(departed.nodeId);
+    }
+  }
+
+  private final class Departures extends SparkListener {
+    @Override
+    public void onExecutorRemoved(SparkListenerExecutorRemoved removed) {
+      if (spark.isStopped()) {
+        return;
+      }
+      admission.remove(removed.executorId());
+      Optional<Agent> agent = agents.remove(removed.executorId());
+      if (!removed.reason().equals(ExecutorKilled$.MODULE$.message())) {
+        agent.ifPresent(DriverSide.this::checkHost);
+      }
     }
   }
 }

@@ -1,43 +1,28 @@
 package org.apache.spark.shuffle.shuffled;
 
-import io.shuffled.client.Attachment;
 import io.shuffled.client.ShuffledClient;
-import io.shuffled.client.ShuffledException;
-import io.shuffled.spark.v1.Chore;
 import io.shuffled.spark.v1.Reply;
 import io.shuffled.spark.v1.Report;
 import java.io.IOException;
-import java.time.Duration;
-import java.time.Instant;
 import java.util.Map;
-import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
 import org.apache.spark.api.plugin.ExecutorPlugin;
 import org.apache.spark.api.plugin.PluginContext;
-import org.apache.spark.util.ThreadUtils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Keeps an executor attached, tells the driver when its daemon is gone, and does chores. */
+/** Keeps the driver told of an executor's daemon, from the executor's start to its exit. */
 final class ExecutorSide implements ExecutorPlugin {
   private static final Logger LOG = LoggerFactory.getLogger(ShuffledPlugin.class);
-  private static final Duration START_PATIENCE = Duration.ofSeconds(5);
-  private static final Duration POLL_INTERVAL = Duration.ofSeconds(10);
-  private static final Duration FAREWELL_TIME = Duration.ofSeconds(10);
 
   // Spark gives the shuffle manager no way to its plugins. A JVM runs one app at a time.
   private static volatile ExecutorSide running;
 
+  private Settings settings;
   private LocalDaemon daemon;
-  private ShuffledClient impatient;
-  private ScheduledExecutorService timer;
+  private Background timer;
   private Thread exitHook;
   private boolean hasLeft;
-  private volatile boolean isPollWanted;
-
-  // For the timer's thread.
-  private Instant nextPoll = Instant.MIN;
-  private Instant awaySince = Instant.MIN;
   private boolean hasWarnedOfWindow;
 
   static LocalDaemon daemon() {
@@ -48,30 +33,27 @@ final class ExecutorSide implements ExecutorPlugin {
     return side.daemon;
   }
 
-  static void askForChores() {
-    ExecutorSide side = running;
-    if (side != null) {
-      side.isPollWanted = true;
-    }
-  }
-
   @Override
   public void init(PluginContext context, Map<String, String> fromDriver) {
     if (fromDriver.containsKey(DriverSide.FELL_BACK)) {
       return;
     }
+    settings = new Settings(context.conf());
     try {
-      daemon = new LocalDaemon(new Settings(context.conf()), context);
-      impatient = daemon.client().retryingFor(Duration.ZERO);
-      awaitDaemon(context.executorID());
+      daemon = new LocalDaemon(settings, context.executorID());
+      if (context.executorID().equals("driver")) {
+        requireDaemon();
+      } else {
+        awaitAdmission();
+      }
     } catch (IOException | InterruptedException failure) {
       if (daemon != null) {
         daemon.close();
       }
       throw Unchecked.raise(failure);
     }
-    timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("shuffled-executor");
-    timer.scheduleWithFixedDelay(this::tick, 0, 1, TimeUnit.SECONDS);
+    timer = new Background("shuffled-executor");
+    timer.repeat(() -> settings.pulse, this::checkIn);
     // A worker signals its executors while they are stopping, and Spark's own hook does not wait.
     exitHook = new Thread(this::leave, "shuffled-exit");
     Runtime.getRuntime().addShutdownHook(exitHook);
@@ -92,66 +74,31 @@ final class ExecutorSide implements ExecutorPlugin {
     }
   }
 
-  /**
-   * An executor gets no task until this returns. So one with no daemon stays here while others can
-   * do the work. If none can, it goes on, and its tasks fail the job with the reason.
-   */
-  private void awaitDaemon(String executorId) throws IOException, InterruptedException {
-    Instant giveUp = Instant.now().plus(START_PATIENCE);
-    for (boolean isFirst = true; ; isFirst = false) {
-      try {
-        impatient.status();
-        return;
-      } catch (ShuffledException failure) {
-        if (executorId.equals("driver")) {
-          throw new IOException(daemon.advice("the app", failure), failure);
-        }
-        if (isFirst) {
-          LOG.error(daemon.advice("executor " + executorId, failure));
-        }
-        Reply reply = daemon.report(Report.newBuilder());
-        if (reply.getIsStopping()
-            || (!reply.getOthersHaveDaemons() && Instant.now().isAfter(giveUp))) {
-          return;
-        }
-        TimeUnit.SECONDS.sleep(1);
-      }
+  private void requireDaemon() throws IOException {
+    try {
+      ShuffledClient.connect(settings.client).close();
+    } catch (IOException failure) {
+      throw new IOException(LocalDaemon.advice("the app", failure), failure);
     }
   }
 
-  private void tick() {
+  // An executor gets no task until this returns.
+  private void awaitAdmission() throws IOException, InterruptedException {
+    while (daemon.checkIn(true).getMustWait()) {
+      TimeUnit.SECONDS.sleep(1);
+    }
+  }
+
+  private void checkIn() {
     try {
-      if (daemon.knowsApp()) {
-        keepAttached();
-      }
-    } catch (IOException | RuntimeException failure) {
+      daemon.checkIn(false);
+    } catch (IOException failure) {
       LOG.debug("will try again", failure);
     }
-  }
-
-  private void keepAttached() throws IOException {
-    Attachment attachment;
-    try {
-      attachment = daemon.attach(Duration.ZERO);
-      awaySince = null;
-    } catch (ShuffledException failure) {
-      awaySince = awaySince == null ? Instant.now() : awaySince;
-      if (Instant.now().isAfter(awaySince.plus(daemon.settings().client.retryFor()))) {
-        daemon.report(Report.newBuilder().setDaemonProblem(failure.getMessage()));
-      }
-      return;
-    }
-    if (!hasWarnedOfWindow && impatient.windowProblem().isPresent()) {
+    if (!hasWarnedOfWindow && daemon.client().windowProblem().isPresent()) {
       hasWarnedOfWindow = true;
-      LOG.warn("shuffling without shared memory, which is slower: {}", impatient.windowProblem());
-    }
-    if (isPollWanted || Instant.now().isAfter(nextPoll)) {
-      isPollWanted = false;
-      nextPoll =
-          Instant.now().plus(Chores.renewalInterval(attachment.idleTimeout(), POLL_INTERVAL));
-      for (Chore chore : daemon.report(Report.newBuilder().setPoll(true)).getChoresList()) {
-        Chores.perform(chore, impatient, daemon.app());
-      }
+      LOG.warn(
+          "shuffling without shared memory, which is slower: {}", daemon.client().windowProblem());
     }
   }
 
@@ -161,12 +108,12 @@ final class ExecutorSide implements ExecutorPlugin {
       return;
     }
     hasLeft = true;
-    timer.shutdownNow();
+    timer.close();
     Thread farewell = new Thread(this::sayFarewell, "shuffled-farewell");
     farewell.setDaemon(true);
     farewell.start();
     try {
-      farewell.join(FAREWELL_TIME.toMillis());
+      farewell.join(settings.briefWait.toMillis());
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();
     }
@@ -177,9 +124,10 @@ final class ExecutorSide implements ExecutorPlugin {
   private void sayFarewell() {
     try {
       daemon.detach();
-      for (Chore chore : daemon.report(Report.newBuilder().setFarewell(true)).getChoresList()) {
-        Chores.perform(chore, impatient, daemon.app());
-        if (chore.getLocationsCount() > 0) {
+      Reply reply = daemon.report(Report.newBuilder().setFarewell(true));
+      if (reply.hasLastChore()) {
+        Chores.perform(reply.getLastChore(), daemon.client());
+        if (reply.getLastChore().getLocationsCount() > 0) {
           daemon.report(Report.newBuilder().setAppRemoved(true));
         }
       }

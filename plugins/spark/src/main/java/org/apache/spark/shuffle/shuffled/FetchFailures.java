@@ -2,24 +2,29 @@ package org.apache.spark.shuffle.shuffled;
 
 import io.shuffled.client.Fetch;
 import io.shuffled.client.Fetcher;
+import io.shuffled.client.ShuffledClient;
 import io.shuffled.client.ShuffledException;
 import io.shuffled.spark.v1.Report;
 import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.ErrorScope;
 import java.io.IOException;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
 import org.apache.spark.shuffle.FetchFailedException;
 import org.apache.spark.shuffle.shuffled.ReadPlan.MapEntry;
 import org.apache.spark.shuffle.shuffled.ReadPlan.Source;
 import org.apache.spark.storage.BlockManagerId;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Turns a failed fetch into what makes Spark recompute all that is lost, and no more. Its methods
  * throw Spark's checked FetchFailedException themselves, and return any other failure.
  */
 final class FetchFailures {
-  private static final Duration PROBE_TIME = Duration.ofSeconds(5);
-  private static final Duration ALL_PROBES_TIME = Duration.ofMinutes(1);
+  private static final Logger LOG = LoggerFactory.getLogger(ShuffledPlugin.class);
+  private static final int PROBES_AT_ONCE = 16;
 
   private final LocalDaemon daemon;
   private final ReadPlan plan;
@@ -30,12 +35,14 @@ final class FetchFailures {
   }
 
   IOException raise(ShuffledException failure, MapEntry current) throws IOException {
-    if (failure.scope() != ErrorScope.ERROR_SCOPE_OUTPUT && !isLocationLost(failure)) {
-      return daemon.explain(failure);
-    }
     MapEntry map = blamed(failure, current);
-    if (!isLocationLost(failure)) {
+    if (failure.scope() == ErrorScope.ERROR_SCOPE_OUTPUT
+        && (failure.code() == ErrorCode.ERROR_CODE_DATA_LOSS
+            || failure.code() == ErrorCode.ERROR_CODE_UNAVAILABLE)) {
       return raiseDamaged(map, failure.getMessage(), failure);
+    }
+    if (!admitsLoss(failure) && !isFoundLost(failure, map.source)) {
+      return daemon.explain(failure);
     }
     reportOtherLosses(map.source);
     return raiseFetchFailed(map.source.id, map.id, map.index, failure.getMessage(), failure);
@@ -56,9 +63,20 @@ final class FetchFailures {
   }
 
   // One missing output means that the app expired or was removed there, so the others are gone too.
-  private static boolean isLocationLost(ShuffledException failure) {
+  private static boolean admitsLoss(ShuffledException failure) {
+    return failure.code() == ErrorCode.ERROR_CODE_NOT_FOUND
+        || (failure.code() == ErrorCode.ERROR_CODE_DATA_LOSS
+            && failure.scope() == ErrorScope.ERROR_SCOPE_LOCATION);
+  }
+
+  // The fault may as well be this node's, so the driver has others try.
+  private boolean isFoundLost(ShuffledException failure, Source source) throws IOException {
+    Report.Unreachable.Builder unreachable =
+        Report.Unreachable.newBuilder()
+            .setLocation(source.location)
+            .setMessage(failure.getMessage());
     return failure.scope() == ErrorScope.ERROR_SCOPE_LOCATION
-        || failure.code() == ErrorCode.ERROR_CODE_NOT_FOUND;
+        && daemon.report(Report.newBuilder().setUnreachable(unreachable)).getIsLost();
   }
 
   private MapEntry blamed(ShuffledException failure, MapEntry current) {
@@ -77,31 +95,53 @@ final class FetchFailures {
     return blamed;
   }
 
-  // A stage has four attempts and a task can name one location, so four losses would end the job.
+  /**
+   * A stage has four attempts and a task can name one location, so four losses would end the job.
+   * Only a daemon's own word counts here. The driver finds those that do not answer.
+   */
   private void reportOtherLosses(Source failed) throws IOException {
+    List<Source> unread =
+        plan.sources.subList(plan.sources.indexOf(failed) + 1, plan.sources.size());
     Report.Lost.Builder lost = Report.Lost.newBuilder();
-    long deadline = System.nanoTime() + ALL_PROBES_TIME.toNanos();
-    for (Source source :
-        plan.sources.subList(plan.sources.indexOf(failed) + 1, plan.sources.size())) {
-      if (System.nanoTime() - deadline < 0 && isLost(source)) {
-        lost.addLocationIds(source.id.executorId());
-      }
+    long deadline = System.nanoTime() + daemon.settings().silenceLimit.toNanos();
+    for (int at = 0; at < unread.size() && System.nanoTime() - deadline < 0; at += PROBES_AT_ONCE) {
+      probe(unread.subList(at, Math.min(at + PROBES_AT_ONCE, unread.size())), lost);
     }
-    if (lost.getLocationIdsCount() > 0) {
+    if (lost.getLocationsCount() > 0) {
       daemon.report(Report.newBuilder().setLost(lost));
     }
   }
 
-  private boolean isLost(Source source) throws IOException {
-    Fetch first =
-        new Fetch(daemon.app(), plan.shuffleId, plan.partitionBegin, plan.partitionBegin + 1)
-            .add(source.location, source.maps.get(0).id)
-            .timeout(PROBE_TIME);
-    try (Fetcher fetcher = daemon.client().retryingFor(PROBE_TIME).fetch(first)) {
+  private void probe(List<Source> sources, Report.Lost.Builder lost) throws IOException {
+    ShuffledClient client = daemon.client().retryingFor(Duration.ZERO);
+    List<Fetcher> fetchers = new ArrayList<>();
+    try {
+      for (Source source : sources) {
+        fetchers.add(
+            client.fetch(
+                new Fetch(
+                        daemon.app(), plan.shuffleId, plan.partitionBegin, plan.partitionBegin + 1)
+                    .add(source.location, source.maps.get(0).id)
+                    .timeout(daemon.settings().briefWait)));
+      }
+      for (int i = 0; i < sources.size(); i++) {
+        if (isEmptied(fetchers.get(i))) {
+          lost.addLocations(sources.get(i).location);
+        }
+      }
+    } catch (ShuffledException ownDaemon) {
+      LOG.debug("cannot look for other losses", ownDaemon);
+    } finally {
+      fetchers.forEach(Fetcher::close);
+    }
+  }
+
+  private static boolean isEmptied(Fetcher fetcher) throws IOException {
+    try (fetcher) {
       fetcher.next();
       return false;
     } catch (ShuffledException failure) {
-      return isLocationLost(failure);
+      return admitsLoss(failure);
     }
   }
 

@@ -3,6 +3,7 @@ package org.apache.spark.shuffle.shuffled;
 import io.shuffled.client.Attachment;
 import io.shuffled.client.ShuffledClient;
 import io.shuffled.client.ShuffledException;
+import io.shuffled.spark.v1.Chore;
 import io.shuffled.spark.v1.Reply;
 import io.shuffled.spark.v1.Report;
 import io.shuffled.v1.App;
@@ -10,26 +11,43 @@ import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.ErrorScope;
 import io.shuffled.v1.Location;
 import java.io.IOException;
+import java.io.InterruptedIOException;
 import java.time.Duration;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicReference;
-import org.apache.spark.api.plugin.PluginContext;
+import org.apache.spark.rpc.RpcEndpointRef;
 import org.apache.spark.util.Utils;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** An executor's ties to its daemon and to the driver, for all of its threads. */
 final class LocalDaemon implements AutoCloseable {
-  // A daemon that has never answered is missing rather than restarting.
-  private static final Duration FIRST_CONTACT = Duration.ofSeconds(1);
+  private static final Logger LOG = LoggerFactory.getLogger(ShuffledPlugin.class);
 
   private final Settings settings;
-  private final PluginContext plugin;
+  private final String executorId;
   private final ShuffledClient client;
+  private final Endpoint endpoint;
+  private final RpcEndpointRef driver;
   private final AtomicReference<Attachment> attachment = new AtomicReference<>();
+  private final Set<Location> announced = ConcurrentHashMap.newKeySet();
   private volatile App app;
+  // It has had its retry time, so nobody waits for it again until it has answered.
+  private volatile boolean isAway;
 
-  LocalDaemon(Settings settings, PluginContext plugin) throws IOException {
+  LocalDaemon(Settings settings, String executorId) throws IOException {
     this.settings = settings;
-    this.plugin = plugin;
+    this.executorId = executorId;
     this.client = ShuffledClient.create(settings.client);
+    this.endpoint =
+        new Endpoint(
+            Endpoint.EXECUTOR, (chore, sender) -> Chores.perform(Chore.parseFrom(chore), client));
+    this.driver = endpoint.findDriver();
   }
 
   Settings settings() {
@@ -42,76 +60,91 @@ final class LocalDaemon implements AutoCloseable {
 
   /** The driver hands it out, so that its secret is in no setting, log or web page. */
   App app() throws IOException {
-    if (!knowsApp()) {
+    if (app == null && !report(Report.newBuilder()).hasApp()) {
       throw new IOException("shuffled: the app has not finished starting");
     }
     return app;
   }
 
-  boolean knowsApp() throws IOException {
-    if (app == null) {
-      report(Report.newBuilder());
+  /**
+   * Tells the driver how the daemon is. For an executor that is starting, the driver keeps time.
+   */
+  Reply checkIn(boolean isStarting) throws IOException {
+    Report.CheckIn.Builder state = Report.CheckIn.newBuilder().setIsStarting(isStarting);
+    try {
+      state.setLocation(locate(isStarting || isAway ? Duration.ZERO : settings.retryFor));
+      if (app != null && !isStarting) {
+        attachment();
+      }
+    } catch (ShuffledException failure) {
+      if (isAbsence(failure)) {
+        noteAbsence(failure, state);
+      } else if (!state.hasLocation()) {
+        // It answers, if only to refuse. Tasks will say why, if that lasts.
+        return Reply.getDefaultInstance();
+      }
     }
-    return app != null;
+    return report(state);
   }
 
   /** Sees that the app is attached, and that the driver knows where to clean up after it. */
   Location attach() throws IOException {
     try {
-      return attach(attachment.get() == null ? FIRST_CONTACT : settings.client.retryFor())
-          .location();
+      if (isAway) {
+        locate(Duration.ZERO);
+      }
+      return announce(attachment().location());
     } catch (ShuffledException failure) {
       throw explain(failure);
     }
   }
 
-  Attachment attach(Duration retryFor) throws IOException {
-    Attachment known = attachment.get();
-    if (known != null && known.isAttached()) {
-      return known;
-    }
-    Attachment made = client.retryingFor(retryFor).attach(app(), settings.idleTimeout);
-    boolean isKept = false;
-    try {
-      announce(made);
-      isKept = attachment.compareAndSet(known, made);
-      return made;
-    } finally {
-      if (!isKept) {
-        made.close();
+  /** A daemon's location changes when it loses data. */
+  Location announce(Location location) throws IOException {
+    if (!announced.contains(location)) {
+      String refusal = report(Report.CheckIn.newBuilder().setLocation(location)).getRefusal();
+      if (!refusal.isEmpty()) {
+        throw new IOException("shuffled: " + refusal);
       }
+      announced.add(location);
     }
+    return location;
   }
 
   /** The failure for a task to throw. If the daemon is gone, the driver hears of it first. */
   IOException explain(ShuffledException failure) throws IOException {
-    if (!isAway(failure)) {
+    if (!isAbsence(failure)) {
       return new IOException("shuffled: " + failure.getMessage(), failure);
     }
-    report(Report.newBuilder().setDaemonProblem(failure.getMessage()));
-    return new IOException(advice("executor " + plugin.executorID(), failure), failure);
+    report(noteAbsence(failure, Report.CheckIn.newBuilder()));
+    return new IOException(advice("executor " + executorId, failure), failure);
   }
 
-  String advice(String who, IOException failure) {
+  static String advice(String who, IOException failure) {
     return String.format(
         "shuffled: %s on %s has no daemon: %s Start shuffled on that host, or set"
             + " spark.shuffled.socket to its socket. With spark.shuffled.fallback=true, an app"
             + " whose driver finds no daemon uses Spark's own shuffle.",
-        who, Utils.localHostName(), failure.getMessage().replaceFirst("([^?.])$", "$1."));
+        who, Utils.localHostName(), sentence(failure));
   }
 
   Reply report(Report.Builder report) throws IOException {
-    byte[] answer;
-    try {
-      answer = (byte[]) plugin.ask(report.setExecutorId(plugin.executorID()).build().toByteArray());
-    } catch (Exception failure) {
-      throw new IOException("shuffled: the driver did not answer", failure);
+    Future<Reply> answer =
+        endpoint.ask(driver, report.setExecutorId(executorId).build(), Reply.parser());
+    while (true) {
+      try {
+        Reply reply = answer.get(100, TimeUnit.MILLISECONDS);
+        app = reply.hasApp() ? reply.getApp() : app;
+        return reply;
+      } catch (TimeoutException notYet) {
+        Settings.obeyTaskKill();
+      } catch (ExecutionException failure) {
+        throw new IOException("shuffled: the driver did not answer", failure.getCause());
+      } catch (InterruptedException interrupted) {
+        Thread.currentThread().interrupt();
+        throw new InterruptedIOException("shuffled: interrupted while waiting for the driver");
+      }
     }
-    Reply reply = Reply.parseFrom(answer);
-    if (reply.hasApp()) {
-      app = reply.getApp();
-    }
-    return reply;
   }
 
   void detach() {
@@ -123,24 +156,48 @@ final class LocalDaemon implements AutoCloseable {
 
   @Override
   public void close() {
+    endpoint.close();
     client.close();
   }
 
-  private void announce(Attachment made) throws IOException {
-    Report.Attached.Builder attached =
-        Report.Attached.newBuilder()
-            .setLocation(made.location())
-            .setIdleTimeoutSeconds((int) made.idleTimeout().getSeconds());
-    String refusal = report(Report.newBuilder().setAttached(attached)).getRefusal();
-    if (!refusal.isEmpty()) {
-      throw new IOException("shuffled: " + refusal);
-    }
+  private Reply report(Report.CheckIn.Builder state) throws IOException {
+    Attachment known = attachment.get();
+    state.setIdleTimeoutSeconds(known == null ? 0 : (int) known.idleTimeout().getSeconds());
+    return report(Report.newBuilder().setCheckIn(state.setHost(Utils.localHostName())));
   }
 
-  private static boolean isAway(ShuffledException failure) {
+  private Location locate(Duration retryFor) throws IOException {
+    Location location = client.retryingFor(retryFor).status().getLocation();
+    isAway = false;
+    return location;
+  }
+
+  private Attachment attachment() throws IOException {
+    if (attachment.get() == null) {
+      Attachment made = client.attach(app(), settings.idleTimeout);
+      if (!attachment.compareAndSet(null, made)) {
+        made.close();
+      }
+    }
+    return attachment.get();
+  }
+
+  private Report.CheckIn.Builder noteAbsence(
+      ShuffledException failure, Report.CheckIn.Builder state) {
+    if (!isAway) {
+      LOG.error(advice("executor " + executorId, failure));
+    }
+    isAway = true;
+    return state.setProblem(sentence(failure));
+  }
+
+  private static boolean isAbsence(ShuffledException failure) {
     return failure.scope() == ErrorScope.ERROR_SCOPE_LOCAL_DAEMON
         && (failure.code() == ErrorCode.ERROR_CODE_UNAVAILABLE
-            || failure.code() == ErrorCode.ERROR_CODE_DEADLINE_EXCEEDED
             || failure.code() == ErrorCode.ERROR_CODE_PERMISSION_DENIED);
+  }
+
+  private static String sentence(IOException failure) {
+    return failure.getMessage().replaceFirst("([^?.])$", "$1.");
   }
 }

@@ -19,13 +19,20 @@ final class MapLocation {
   private MapLocation() {}
 
   static BlockManagerId encode(Location location, String host, int parts) {
-    String id =
-        PREFIX + location.getNodeId() + "-" + Long.toUnsignedString(location.getGeneration());
     String address = location.getAddress();
     // Spark refuses port 0, which is what a daemon with no address has.
     int port =
         address.isEmpty() ? 1 : Integer.parseInt(address.substring(address.lastIndexOf(':') + 1));
-    return BlockManagerId.apply(id, host, port, Option.apply(parts + "@" + address));
+    return BlockManagerId.apply(
+        executorId(location), host, port, Option.apply(parts + "@" + address));
+  }
+
+  static String executorId(Location location) {
+    return PREFIX + location.getNodeId() + "-" + Long.toUnsignedString(location.getGeneration());
+  }
+
+  static String describe(Location location) {
+    return "daemon " + location.getNodeId() + " at '" + location.getAddress() + "'";
   }
 
   static Location decode(BlockManagerId encoded) {

@@ -4,7 +4,9 @@ import io.shuffled.client.Publisher;
 import io.shuffled.client.ShuffledException;
 import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.Location;
+import io.shuffled.v1.Output;
 import java.io.IOException;
+import java.time.Instant;
 import java.util.Arrays;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
@@ -30,6 +32,7 @@ final class MapOutput extends MemoryConsumer {
   private final Object[] checksums;
   private final long[] lengths;
   private final Thread owner = Thread.currentThread();
+  private final Instant began = Instant.now();
 
   private boolean isBetweenRecords = true;
   private long checkedBytes;
@@ -37,6 +40,7 @@ final class MapOutput extends MemoryConsumer {
   private long records;
   private int parts;
   private Location location;
+  private Throwable failure;
 
   MapOutput(
       LocalDaemon daemon,
@@ -76,7 +80,7 @@ final class MapOutput extends MemoryConsumer {
 
   MapStatus finish() throws IOException {
     isBetweenRecords = false;
-    publishPart();
+    publishPart(true);
     context.taskMetrics().incPeakExecutionMemory(peakBytes);
     String host = SparkEnv.get().blockManager().blockManagerId().host();
     Location at = parts == 0 ? daemon.attach() : location;
@@ -100,7 +104,7 @@ final class MapOutput extends MemoryConsumer {
       return 0;
     }
     long held = getUsed();
-    publishPart();
+    publishPart(false);
     return held;
   }
 
@@ -113,16 +117,32 @@ final class MapOutput extends MemoryConsumer {
     }
     checkedBytes = held;
     if (isFull || (held > getUsed() && held >= MIN_PART_BYTES)) {
-      publishPart();
+      publishPart(false);
     }
   }
 
-  private void publishPart() throws IOException {
+  /**
+   * A failure is final, since Spark's operators swallow one from {@link #spill} and go on. The part
+   * may have been committed all the same, and then holds fewer records than the buffers soon will.
+   */
+  private void publishPart(boolean isLast) throws IOException {
+    if (failure != null) {
+      throw new IOException("shuffled: an earlier part of the map failed: " + failure, failure);
+    }
+    try {
+      commitBuffers(isLast);
+    } catch (Throwable thrown) {
+      failure = thrown;
+      throw thrown;
+    }
+  }
+
+  private void commitBuffers(boolean isLast) throws IOException {
     sink.endPart();
     if (buffers.bytes() > 0) {
       long started = System.nanoTime();
       long[] partLengths = new long[lengths.length];
-      Location at = publish(partLengths);
+      Location at = daemon.announce(publish(partLengths, isLast && parts == 0));
       if (parts++ > 0 && !at.equals(location)) {
         throw new IOException("the daemon lost its data while map " + mapId + " was writing");
       }
@@ -136,7 +156,7 @@ final class MapOutput extends MemoryConsumer {
     release();
   }
 
-  private Location publish(long[] partLengths) throws IOException {
+  private Location publish(long[] partLengths, boolean isWholeMap) throws IOException {
     daemon.attach();
     Frames frames = new Frames();
     Publisher.Content content =
@@ -152,14 +172,17 @@ final class MapOutput extends MemoryConsumer {
     try {
       return daemon
           .client()
-          .publish(daemon.app(), shuffleId, partId, lengths.length, content)
+          .publish(daemon.app(), shuffleId, partId, lengths.length, began, content)
           .getLocation();
-    } catch (ShuffledException failure) {
-      if (failure.code() == ErrorCode.ERROR_CODE_ALREADY_EXISTS) {
-        // As with Spark's own writers, the first attempt to commit under an id stands for all.
-        return failure.error().getWinner().getLocation();
+    } catch (ShuffledException refused) {
+      // Of two writers of one map, Spark wants the first to stand for both. Parts must never mix.
+      Output winner = refused.error().getWinner();
+      if (refused.code() == ErrorCode.ERROR_CODE_ALREADY_EXISTS
+          && isWholeMap
+          && winner.getSize() == Arrays.stream(partLengths).sum()) {
+        return winner.getLocation();
       }
-      throw daemon.explain(failure);
+      throw daemon.explain(refused);
     } finally {
       frames.recycle();
     }

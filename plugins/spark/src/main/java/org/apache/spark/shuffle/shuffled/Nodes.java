@@ -1,63 +1,101 @@
 package org.apache.spark.shuffle.shuffled;
 
-import io.shuffled.spark.v1.Report;
 import io.shuffled.v1.Location;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
-import java.util.function.Predicate;
+import java.util.TreeMap;
+import java.util.stream.Collectors;
 
-/** The daemons that an app has used, and which executors have one, as the driver knows them. */
+/** The daemons that an app has used, as the driver knows them. */
 final class Nodes {
-  private final Map<String, Location> locations = new HashMap<>();
-  private final Set<String> executorsWithDaemons = new HashSet<>();
-  private Duration renewalInterval = Duration.ofMinutes(5);
+  private enum State {
+    WELL,
+    /** It has failed to answer. Only its inquiry waits for it. */
+    IN_DOUBT,
+    /** Nothing is sent to it, unless an executor finds it again. */
+    LOST
+  }
 
-  /** Returns why the daemon cannot serve the app, or an empty string. */
-  synchronized String add(String executorId, Report.Attached attached) {
-    Location added = attached.getLocation();
-    // Noted even if it is refused, since attaching has made the app there.
-    locations.put(added.getNodeId(), added);
-    if (locations.size() > 1
-        && locations.values().stream().anyMatch(location -> location.getAddress().isEmpty())) {
-      return "this app runs on several nodes, but a daemon has no listen address, so that no other"
-          + " can fetch from it; start every daemon with --listen HOST:PORT";
+  private static final class Node {
+    State state = State.WELL;
+    final BitSet missedRemovals = new BitSet();
+  }
+
+  private final Map<Location, Node> nodes = new HashMap<>();
+  private Duration idleTimeout;
+
+  /** An executor has just heard from it. */
+  synchronized void add(Location location, Duration itsIdleTimeout) {
+    Node node = nodeAt(location);
+    node.state = node.state == State.LOST ? State.WELL : node.state;
+    if (!itsIdleTimeout.isZero()
+        && (idleTimeout == null || itsIdleTimeout.compareTo(idleTimeout) < 0)) {
+      idleTimeout = itsIdleTimeout;
     }
-    executorsWithDaemons.add(executorId);
-    renewalInterval =
-        Chores.renewalInterval(
-            Duration.ofSeconds(attached.getIdleTimeoutSeconds()), renewalInterval);
-    return "";
   }
 
-  synchronized void removeExecutor(String executorId) {
-    executorsWithDaemons.remove(executorId);
-  }
-
-  /** Forgets those that are not alive. */
-  boolean hasExecutorWithDaemon(Predicate<String> isAlive) {
-    // Spark's lock is taken without this one, since its holders may be waiting to report here.
-    for (String executorId : executors()) {
-      if (isAlive.test(executorId)) {
-        return true;
-      }
-      removeExecutor(executorId);
+  synchronized void setInDoubt(Location location, boolean isInDoubt) {
+    Node node = nodeAt(location);
+    if (node.state != State.LOST) {
+      node.state = isInDoubt ? State.IN_DOUBT : State.WELL;
     }
-    return false;
   }
 
-  synchronized List<String> executors() {
-    return List.copyOf(executorsWithDaemons);
+  /** Returns false if it was lost already. */
+  synchronized boolean forget(Location location) {
+    boolean wasLost = isLost(location);
+    nodeAt(location).state = State.LOST;
+    return !wasLost;
   }
 
-  synchronized List<Location> locations() {
-    return List.copyOf(locations.values());
+  synchronized boolean isLost(Location location) {
+    return nodeAt(location).state == State.LOST;
   }
 
-  synchronized Duration renewalInterval() {
-    return renewalInterval;
+  synchronized List<Location> well() {
+    return nodes.keySet().stream()
+        .filter(location -> nodes.get(location).state == State.WELL)
+        .collect(Collectors.toList());
+  }
+
+  synchronized List<Location> notLost() {
+    return nodes.keySet().stream().filter(at -> !isLost(at)).collect(Collectors.toList());
+  }
+
+  /** The shortest of any daemon, unless none ever lets the app expire. */
+  synchronized Optional<Duration> idleTimeout() {
+    return Optional.ofNullable(idleTimeout);
+  }
+
+  /** Every daemon but those in {@code reached} has missed it. */
+  synchronized void noteRemoval(int shuffleId, Collection<Location> reached) {
+    Set<Location> done = new HashSet<>(reached);
+    nodes.forEach((at, node) -> node.missedRemovals.set(shuffleId, !done.contains(at)));
+  }
+
+  synchronized void noteLateRemoval(int shuffleId, Collection<Location> reached) {
+    reached.forEach(at -> nodeAt(at).missedRemovals.clear(shuffleId));
+  }
+
+  /** For each shuffle, which of these daemons may still hold it. */
+  synchronized Map<Integer, List<Location>> missedRemovals(Collection<Location> among) {
+    Map<Integer, List<Location>> missed = new TreeMap<>();
+    for (Location at : among) {
+      nodeAt(at).missedRemovals.stream()
+          .forEach(id -> missed.computeIfAbsent(id, none -> new ArrayList<>()).add(at));
+    }
+    return missed;
+  }
+
+  private Node nodeAt(Location location) {
+    return nodes.computeIfAbsent(location, unknown -> new Node());
   }
 }

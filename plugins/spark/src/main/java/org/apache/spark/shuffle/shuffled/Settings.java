@@ -1,5 +1,8 @@
 package org.apache.spark.shuffle.shuffled;
 
+import static java.util.Collections.max;
+import static java.util.Collections.min;
+
 import io.shuffled.client.ClientOptions;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -25,6 +28,23 @@ final class Settings {
           "writeBuffer");
   private static final long MIN_WRITE_BUFFER = 1 << 20;
 
+  private static final Duration SHORTEST_PULSE = Duration.ofSeconds(1);
+  private static final Duration LONGEST_PULSE = Duration.ofSeconds(5);
+  // What the client and the daemon give a silent daemon when there is no time for retries.
+  private static final Duration ONE_ATTEMPT = Duration.ofSeconds(2);
+
+  /** How long to wait for a daemon that is away. The next three follow from it. */
+  final Duration retryFor;
+
+  /** How often executors check in, and the driver renews the app. */
+  final Duration pulse;
+
+  /** Time for one attempt, and for the news of it. */
+  final Duration briefWait;
+
+  /** How long the driver waits for an executor that has stopped checking in. */
+  final Duration silenceLimit;
+
   final ClientOptions client;
   final boolean fallsBack;
   final Duration idleTimeout;
@@ -38,10 +58,14 @@ final class Settings {
           NAMES.contains(entry._1()),
           "there is no setting " + PREFIX + entry._1() + "; the settings are " + NAMES);
     }
+    retryFor = time(conf, "retryFor", "30s");
+    pulse = min(List.of(max(List.of(retryFor.dividedBy(6), SHORTEST_PULSE)), LONGEST_PULSE));
+    briefWait = pulse.plus(ONE_ATTEMPT);
+    silenceLimit = max(List.of(retryFor, briefWait.multipliedBy(2)));
     ClientOptions options =
         ClientOptions.defaults()
             .withCancellationCheck(Settings::obeyTaskKill)
-            .withRetryFor(time(conf, "retryFor", "30s"))
+            .withRetryFor(retryFor)
             .withWindowSize(size(conf, "windowSize", "0"));
     String socket = conf.get(PREFIX + "socket", "");
     require(
@@ -84,7 +108,23 @@ final class Settings {
         "unset " + IO_PLUGIN + ": shuffled cannot be combined with " + chosen);
   }
 
-  private static void obeyTaskKill() {
+  /** For settings that do less than they promise, but do no harm. */
+  static List<String> warnings(SparkConf conf) {
+    String migration = "spark.storage.decommission.shuffleBlocks.enabled";
+    boolean wantsMigration =
+        conf.getBoolean("spark.decommission.enabled", false)
+            && conf.getBoolean("spark.storage.decommission.enabled", false)
+            && conf.getBoolean(migration, true);
+    return wantsMigration
+        ? List.of(
+            "decommissioning moves no shuffle output, whatever Spark reports: outputs stay on their"
+                + " node's daemon, and their maps run again if the node goes. Set "
+                + migration
+                + "=false to accept that.")
+        : List.of();
+  }
+
+  static void obeyTaskKill() {
     TaskContext task = TaskContext.get();
     if (task != null) {
       task.killTaskIfInterrupted();
@@ -92,11 +132,7 @@ final class Settings {
   }
 
   private static Duration time(SparkConf conf, String name, String otherwise) {
-    long seconds = parse(conf, name, () -> conf.getTimeAsSeconds(PREFIX + name, otherwise));
-    require(
-        seconds >= 0 && seconds <= Integer.MAX_VALUE,
-        PREFIX + name + " must be between 0 and " + Integer.MAX_VALUE + " seconds");
-    return Duration.ofSeconds(seconds);
+    return parse(conf, name, () -> Durations.parse(conf.get(PREFIX + name, otherwise)));
   }
 
   private static long size(SparkConf conf, String name, String otherwise) {

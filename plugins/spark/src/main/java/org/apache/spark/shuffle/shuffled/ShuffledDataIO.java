@@ -7,6 +7,7 @@ import org.apache.spark.shuffle.sort.io.LocalDiskShuffleDriverComponents;
 
 /**
  * Tells Spark that outputs outlive executors, and hears of dropped shuffles. The plugin sets it.
+ * Spark takes that to cover lost hosts too, so {@link Watch} looks out for those.
  */
 public final class ShuffledDataIO extends LocalDiskShuffleDataIO {
   public ShuffledDataIO(SparkConf conf) {
@@ -18,6 +19,7 @@ public final class ShuffledDataIO extends LocalDiskShuffleDataIO {
     return new LocalDiskShuffleDriverComponents() {
       @Override
       public boolean supportsReliableStorage() {
+        DriverSide.active().ifPresent(driver -> driver.lostOutputs().dropPending());
         return DriverSide.active().isPresent();
       }
 

@@ -70,7 +70,6 @@ public final class ShuffledManager extends SortShuffleManager {
   @Override
   public boolean unregisterShuffle(int shuffleId) {
     serializers.forget(shuffleId);
-    ExecutorSide.askForChores();
     return super.unregisterShuffle(shuffleId);
   }
 }
