@@ -30,7 +30,6 @@ JOBS: dict[str, tuple[str, *tuple[int, ...]]] = {
     "repartition 200 MB, 200 x 200": ("repartition", 200, 200, 200),
     "repartition 240 MB, 500 x 2000": ("repartition", 500, 2000, 240),
 }
-CELEBORN = "Apache Celeborn is left out: docs/performance.md says why"
 
 
 def seconds_of(runs: list[Run]) -> list[float]:
@@ -103,7 +102,6 @@ class Contest:
 
 
 def measure(work: Path, spark: Spark, rounds: int, cases: list[str]) -> list[Row]:
-    progress(CELEBORN)
     with side_by_side(work, spark, {**BASELINES, OURS: PLUGIN}) as (apps, daemons):
         contest = Contest(apps, daemons, rounds)
         # Otherwise the first job would mostly measure the compiling of Spark's scheduler.

@@ -24,15 +24,15 @@ def compare(work: Path) -> int:
         results = []
         for name, app in apps.items():
             timed(app, "repartition", MAPS, PARTITIONS, MEGABYTES)
-            seconds, rows = timed(app, "repartition", MAPS, PARTITIONS, MEGABYTES)
-            print(f"  {name:<22}{seconds:>6.1f} s  {rows:,} rows", flush=True)
-            results.append((seconds, rows))
+            seconds, digests = timed(app, "repartition", MAPS, PARTITIONS, MEGABYTES)
+            print(f"  {name:<22}{seconds:>6.1f} s", flush=True)
+            results.append((seconds, digests))
         crossed = sum(daemon.json("status")["traffic"]["served_bytes"] for daemon in daemons)
-    (theirs, their_rows), (ours, our_rows) = results
-    if our_rows != their_rows:
+    (theirs, their_digests), (ours, our_digests) = results
+    if our_digests != their_digests:
         print("demo: the two results differ", file=sys.stderr)
         return 1
-    print(f"shuffled was {theirs / ours:.1f} times as fast.")
+    print(f"The rows are the same, and shuffled was {theirs / ours:.1f} times as fast.")
     print(f"{crossed / 1e6:.0f} MB crossed between the daemons in its two runs.")
     return 0
 

@@ -10,16 +10,21 @@ COLUMNS = 11
 ROW_BYTES = 100
 
 
-def group_by_key(session: Any, maps: int, megabytes: int) -> int:
-    return int(session._jvm.GroupBy.run(session._jsc, maps, megabytes * 1000 // maps))
+def digest_rows(session: Any, frame: Any) -> str:
+    """Covers every byte of every row, and which partition it is in."""
+    # Below the optimiser, which would drop a shuffle or columns that a query does not need.
+    return str(session._jvm.Digests.ofRows(frame._jdf.queryExecution().toRdd()))
 
 
-def repartition(session: Any, maps: int, partitions: int, megabytes: int) -> int:
+def group_by_key(session: Any, maps: int, megabytes: int) -> str:
+    return str(session._jvm.GroupBy.run(session._jsc, maps, megabytes * 1000 // maps))
+
+
+def repartition(session: Any, maps: int, partitions: int, megabytes: int) -> str:
     session.conf.set("spark.sql.adaptive.enabled", "false")
     hashes = [f"xxhash64(id, {column}) as c{column}" for column in range(COLUMNS)]
     rows = session.range(0, megabytes * 1_000_000 // ROW_BYTES, 1, maps).selectExpr(*hashes)
-    # Counting below the optimiser keeps the shuffle and its columns, and adds no sink's own work.
-    return int(rows.repartition(partitions, "c0")._jdf.queryExecution().toRdd().count())
+    return digest_rows(session, rows.repartition(partitions, "c0"))
 
 
 def load_tables(session: Any, directory: Path) -> None:

@@ -74,7 +74,7 @@ public final class ShuffledReader extends Reader {
       while (blocks.next()) {
         if (bytes % shape.blockBytes == 0
             && blocks.data().getLong(blocks.data().position())
-                != Shape.stamp(blocks.mapId(), partition)) {
+                != Shape.stamp(bytes / shape.blockBytes, partition)) {
           throw new IOException("a block of map " + blocks.mapId() + " is not the one asked for");
         }
         bytes += blocks.data().remaining();

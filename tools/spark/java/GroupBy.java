@@ -4,6 +4,8 @@ import java.util.stream.IntStream;
 import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.rdd.RDD;
+import org.apache.spark.sql.catalyst.expressions.XXH64;
+import org.apache.spark.unsafe.Platform;
 import scala.Tuple2;
 import scala.reflect.ClassTag;
 import scala.reflect.ClassTag$;
@@ -12,8 +14,8 @@ import scala.reflect.ClassTag$;
 public final class GroupBy {
   private GroupBy() {}
 
-  /** Returns the number of groups. */
-  public static long run(JavaSparkContext spark, int maps, int pairsPerMap) {
+  /** Returns the {@link Digests digests} of the groups. */
+  public static String run(JavaSparkContext spark, int maps, int pairsPerMap) {
     RDD<Tuple2<Integer, byte[]>> pairs =
         spark
             .parallelize(List.<Integer>of(), maps)
@@ -27,7 +29,16 @@ public final class GroupBy {
     // With its true types, as in Scala, Spark picks Kryo. Java's API would get a slower serializer.
     ClassTag<Integer> keys = ClassTag$.MODULE$.apply(int.class);
     ClassTag<byte[]> values = ClassTag$.MODULE$.apply(byte[].class);
-    return JavaPairRDD.fromRDD(pairs, keys, values).groupByKey(maps).count();
+    return Digests.of(
+        JavaPairRDD.fromRDD(pairs, keys, values).groupByKey(maps).rdd(), GroupBy::hash);
+  }
+
+  private static long hash(Tuple2<Integer, Iterable<byte[]>> group) {
+    long hash = group._1();
+    for (byte[] value : group._2()) {
+      hash += XXH64.hashUnsafeBytes(value, Platform.BYTE_ARRAY_OFFSET, value.length, group._1());
+    }
+    return hash;
   }
 
   private static Tuple2<Integer, byte[]> pair(SplittableRandom random) {
