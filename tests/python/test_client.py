@@ -191,8 +191,36 @@ def test_removal_reaches_other_nodes(shuffle, other, daemon):
     assert daemon.json("status")["stored"]["outputs"] == 0
 
 
-def test_an_app_lasts_while_its_writer_is_open(daemon, client, eventually):
-    client.app("kept", idle_timeout=1).shuffle(0).publish(0, [b"x"])
-    with shuffled_client.connect(daemon.socket) as brief:
-        brief.app("left", idle_timeout=2).shuffle(0).publish(0, [b"x"])
-    eventually(lambda: [app["name"] for app in daemon.json("apps")["apps"]] == ["kept"])
+def test_an_output_names_one_commit(shuffle, other):
+    first = shuffle.publish(0, [b"epoch 0"])
+    twins = [shuffle.app.shuffle(1), other.app.shuffle(1)]
+    twins[0].publish(0, [b"epoch 1"])
+    for reader in twins:
+        with pytest.raises(shuffled_client.NotFoundError) as caught:
+            list(reader.fetch([first], 0))
+        assert (caught.value.scope, caught.value.map_id) == (Scope.OUTPUT, 0)
+
+    shuffle.remove()
+    again = shuffle.publish(0, [b"epoch 2"])
+    for reader in (shuffle, other):
+        with pytest.raises(shuffled_client.NotFoundError):
+            list(reader.fetch([first], 0))
+        by_hand = Output(first.location, 0, 1, 0)
+        assert data_of(reader.fetch([again, by_hand], 0)) == [b"epoch 2"] * 2
+
+
+def test_a_removal_refuses_the_outputs_of_another_shuffle_or_app(client, shuffle, other):
+    shuffles = [other, other.app.shuffle(1), client.app("else").shuffle(0)]
+    own, sibling, stranger = outputs = [one.publish(0, [b"kept"]) for one in shuffles]
+    with pytest.raises(shuffled_client.AlreadyExistsError) as lost:
+        shuffles[1].publish(0, [b"late"])
+    for remover, wrong in [
+        (shuffle, sibling),
+        (shuffle, lost.value.winner),
+        (shuffle, stranger),
+        (shuffle.app, stranger),
+    ]:
+        with pytest.raises(shuffled_client.InvalidArgumentError, match="pass its location"):
+            remover.remove([own, pickle.loads(pickle.dumps(wrong))])
+    for one, output in zip(shuffles, outputs, strict=True):
+        assert data_of(one.fetch([output], 0)) == [b"kept"]

@@ -69,22 +69,49 @@ def test_a_publish_does_not_bring_a_removed_shuffle_back(daemon, window_size, ev
     assert daemon.json("status")["stored"]["outputs"] == 0
 
 
+@pytest.mark.parametrize("size", [10, 20_000_000], ids=["unsent", "sent"])
+@pytest.mark.parametrize("what", ["shuffle", "app"])
+def test_a_retry_does_not_bring_a_removed_shuffle_back(daemon, shuffle, other, size, what):
+    place = shuffle.publish(0, [b"x"]).location
+    attempts = []
+
+    def write(writer):
+        attempts.append(writer)
+        writer.write(0, bytes(size))
+        if len(attempts) == 1:
+            (other if what == "shuffle" else other.app).remove([place])
+            restart(daemon)
+        writer.write(0, bytes(size))
+
+    with pytest.raises(shuffled_client.AbortedError, match="removed") as caught:
+        shuffle.publish_with(1, 1, write)
+    assert caught.value.scope == Scope.REQUEST
+    assert daemon.json("status")["stored"]["outputs"] == 0
+    assert [block.data for block in other.fetch([shuffle.publish(1, [b"new"])], 0)] == [b"new"]
+
+
+def test_a_publish_that_is_larger_than_the_disk_is_refused_once(start, connect, work):
+    disk = work / "node0" / "data"
+    disk.mkdir(parents=True)
+    mount = f'mount -t tmpfs -o size=16m,mode=700 none {disk} && exec "$@"'
+    wrapper = ["unshare", "-rm", "sh", "-c", mount, "-"]
+    if subprocess.run([*wrapper, "true"], check=False).returncode:
+        pytest.skip("it takes a user namespace")
+    shuffle, attempts = connect(start(wrapper=wrapper)).app("etl").shuffle(0), []
+
+    def write(writer):
+        attempts.append(writer)
+        writer.write(0, bytes(24 << 20))
+
+    with pytest.raises(shuffled_client.ResourceExhaustedError):
+        shuffle.publish_with(0, 1, write)
+    assert len(attempts) == 1
+    assert [block.data for block in shuffle.fetch([shuffle.publish(0, [b"fits"])], 0)] == [b"fits"]
+
+
 def test_a_missing_daemon_is_named(work):
     with pytest.raises(shuffled_client.UnavailableError, match=f"{work}/none.*is shuffled running"):
         shuffled_client.connect(work / "none")
-
-
-def test_silence_ends_in_a_timeout_that_says_whose_it_is(daemon, shuffle, other):
-    output = shuffle.publish(0, [b"x"])
-    with shuffled_client.connect(daemon.socket, timeout=0.5) as hasty:
-        with daemon.frozen():
-            with pytest.raises(shuffled_client.DeadlineExceededError) as local:
-                hasty.status()
-            with pytest.raises(shuffled_client.DeadlineExceededError) as remote:
-                list(other.fetch([output], 0, timeout=0.5))
-        assert hasty.status().pid == daemon.process.pid
-    assert local.value.scope == Scope.LOCAL_DAEMON
-    assert (remote.value.scope, remote.value.location) == (Scope.LOCATION, output.location)
 
 
 def test_ctrl_c_ends_a_wait_and_the_client_goes_on(daemon, shuffle):

@@ -75,6 +75,22 @@ def test_a_daemon_that_is_down_is_named(daemon, printed):
     assert printed().startswith(f"down: cannot reach the daemon at {daemon.socket}")
 
 
+def test_a_frozen_daemon_is_down(daemon, printed):
+    with daemon.frozen():
+        assert printed().startswith(f"down: the daemon at {daemon.socket} has been silent")
+
+
+def test_a_node_whose_run_directory_cannot_be_mended_is_not_ready(daemon, printed, eventually):
+    lock = daemon.socket.with_suffix(".lock")
+    with daemon.frozen():
+        lock.unlink()
+        lock.mkdir()
+    eventually(lambda: printed().startswith("not ready: "))
+    assert "the socket's directory: " in printed()
+    lock.rmdir()
+    eventually(lambda: printed().startswith("ready: "))
+
+
 def test_the_link_is_the_daemons_own(start, printed, capsys):
     assert "Status page" not in printed()
     shuffled_client.view(start("--http", "127.0.0.1:0").socket)

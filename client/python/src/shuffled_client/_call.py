@@ -6,14 +6,16 @@ import urllib.parse
 from shuffled_client import _api, errors
 from shuffled_client._api import Message, Method
 from shuffled_client._connection import MAX_MESSAGE_BYTES, Connection, Stream
+from shuffled_client._patience import Patience
 from shuffled_client.errors import Scope, ShuffledError
 
 _UNIMPLEMENTED = b"12"
 
 
 class Call:
-    def __init__(self, connection: Connection, method: Method) -> None:
+    def __init__(self, connection: Connection, method: Method, patience: Patience) -> None:
         self.connection = connection
+        self.patience = patience
         self._method = method
         self._stream = Stream()
 
@@ -23,10 +25,10 @@ class Call:
             raise errors.InvalidArgumentError(
                 f"the request has {len(encoded)} bytes, over 4 MiB; split it"
             )
-        self.connection.send(self._stream, self._method, encoded, is_last)
+        self.connection.send(self._stream, self._method, encoded, is_last, self.patience)
 
-    def receive(self, timeout: float | None = None) -> Message:
-        encoded = self.connection.receive(self._stream, timeout or self.connection.timeout)
+    def receive(self) -> Message:
+        encoded = self.connection.receive(self._stream, self.patience)
         if encoded is None:
             raise self._failure()
         return self._method.response.FromString(encoded)
@@ -51,12 +53,10 @@ class Call:
         return errors.UnavailableError(f"lost {daemon}: {reason}", Scope.LOCAL_DAEMON)
 
 
-def ask(
-    connection: Connection, method: Method, request: Message, timeout: float | None = None
-) -> Message:
-    call = Call(connection, method)
+def ask(connection: Connection, method: Method, request: Message, patience: Patience) -> Message:
+    call = Call(connection, method, patience)
     try:
         call.send(request, is_last=True)
-        return call.receive(timeout)
+        return call.receive()
     finally:
         call.close()

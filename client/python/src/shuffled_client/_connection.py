@@ -8,7 +8,6 @@ import os
 import select
 import socket
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +20,8 @@ from h2.settings import SettingCodes, Settings
 
 from shuffled_client import errors
 from shuffled_client._api import Method
+from shuffled_client._dialling import dial
+from shuffled_client._patience import Patience
 from shuffled_client.errors import Scope, ShuffledError
 
 MAX_MESSAGE_BYTES = 4 << 20
@@ -30,6 +31,8 @@ _ACKNOWLEDGE_BYTES = 1 << 20
 _READ_BYTES = 64 << 10
 _PREFIX_BYTES = 5
 _CANCEL = 8
+# How long a full socket may hold up the other threads. After that its bytes wait in `_unsent`.
+_FULL_SOCKET_MILLISECONDS = 50
 _CONFIGURATION = h2.config.H2Configuration(
     validate_outbound_headers=False,
     normalize_outbound_headers=False,
@@ -54,15 +57,22 @@ class Stream:
 
 
 class Connection:
-    """Safe to use from any thread. It never reconnects, and its first failure is final."""
+    """Safe to use from any thread. It never reconnects, and its first failure is final.
 
-    def __init__(self, path: str, timeout: float) -> None:
+    Silence fails only the call that runs out of patience, since the daemon may yet go on.
+    """
+
+    def __init__(self, path: str) -> None:
+        """Never waits. BlockingIOError means that the daemon's queue of new clients is full."""
+        self.path = path
         self.daemon = f"the daemon at {path}"
-        self.timeout = timeout
         self.failure: ShuffledError | None = None
-        self._socket = _dial(path, timeout)
-        self._readable = select.poll()
-        self._readable.register(self._socket, select.POLLIN)
+        # Counts the times that the daemon was heard from.
+        self.signs_of_life = 0
+        self._is_probed = False
+        self._socket = _reach(path)
+        self._readable = self._poller(select.POLLIN)
+        self._unsent = b""
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._reader: object = None
@@ -76,7 +86,7 @@ class Connection:
 
     def is_broken(self) -> bool:
         with self._lock:
-            if not self.failure and not self._reader and self._readable.poll(0):
+            while not self.failure and not self._reader and self._readable.poll(0):
                 self._change(self._read)
             return self.failure is not None
 
@@ -85,12 +95,8 @@ class Connection:
             raise type(failure)(str(failure), failure.scope)
 
     def close(self) -> None:
-        # First, to free a thread that holds the lock while it sends to a frozen daemon.
-        self.failure = self.failure or errors.CancelledError("the client is closed")
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
         with self._lock:
-            self._fail(self.failure)
+            self._fail(errors.CancelledError("the client is closed"))
 
     def disown(self) -> None:
         """Leaves the connection to the parent, in a forked child."""
@@ -99,7 +105,9 @@ class Connection:
         self._changed = threading.Condition(self._lock)
         self._socket.close()
 
-    def send(self, stream: Stream, method: Method, message: bytes, is_last: bool) -> None:
+    def send(
+        self, stream: Stream, method: Method, message: bytes, is_last: bool, patience: Patience
+    ) -> None:
         """If the call has ended, the next `receive` says how."""
         rest = memoryview(b"\0" + len(message).to_bytes(4, "big") + message)
 
@@ -109,22 +117,26 @@ class Connection:
 
         def write() -> None:
             nonlocal rest
-            if not stream.id:
-                self._open(stream, method)
+            if not stream.id and not self._open(stream, method):
+                return
             while rest and not stream.has_ended and (size := room()) > 0:
                 part, rest = rest[:size], rest[size:]
                 self._http.send_data(stream.id, part.tobytes(), end_stream=is_last and not rest)
 
         while rest and not stream.has_ended:
-            self.check()
-            if stream.id:
-                self._wait(lambda: stream.has_ended or room() > 0, self.timeout)
+            if stream.id or self.failure:
+                self._wait(lambda: stream.has_ended or (not self.failure and room() > 0), patience)
             with self._lock:
                 self._change(write)
+                if not stream.id and not self.failure:
+                    raise errors.ResourceExhaustedError(
+                        f"{self.daemon} takes no more calls at once from this client",
+                        Scope.LOCAL_DAEMON,
+                    )
 
-    def receive(self, stream: Stream, timeout: float) -> bytes | None:
+    def receive(self, stream: Stream, patience: Patience) -> bytes | None:
         """Returns None after the last message."""
-        self._wait(lambda: stream.has_ended or stream.whole_message_size() > 0, timeout)
+        self._wait(lambda: stream.has_ended or stream.whole_message_size() > 0, patience)
         with self._lock:
             size = stream.whole_message_size()
             if not size:
@@ -139,6 +151,9 @@ class Connection:
 
     def cancel(self, stream: Stream) -> None:
         """The garbage collector may call it at any point, even inside a step."""
+        # In a forked child, the lock of an old connection may belong to a thread that is gone.
+        if self.failure:
+            return
         self._abandoned.append(stream)
         with self._lock:
             if not self._is_in_step:
@@ -157,8 +172,8 @@ class Connection:
         # Each stream has its own limit, so one that is not read holds up no other.
         self._http.increment_flow_control_window(1 << 30)
 
-    def _open(self, stream: Stream, method: Method) -> None:
-        stream.id = self._http.get_next_available_stream_id()
+    def _open(self, stream: Stream, method: Method) -> bool:
+        stream_id = self._http.get_next_available_stream_id()
         headers = [
             (b":method", b"POST"),
             (b":scheme", b"http"),
@@ -167,33 +182,54 @@ class Connection:
             (b"content-type", b"application/grpc"),
             (b"te", b"trailers"),
         ]
-        self._http.send_headers(stream.id, headers)
-        self._streams[stream.id] = stream
+        try:
+            self._http.send_headers(stream_id, headers)
+        except h2.exceptions.TooManyStreamsError:
+            return False
+        stream.id, self._streams[stream_id] = stream_id, stream
+        return True
 
-    def _wait(self, is_met: Callable[[], bool], timeout: float) -> None:
+    def _probe(self) -> None:
+        """Empty settings must be acknowledged. They need no stream, and gRPC rations pings."""
+        self._is_probed = True
+        self._http.update_settings({})
+
+    def _poller(self, events: int) -> select.poll:
+        poller = select.poll()
+        poller.register(self._socket, events)
+        return poller
+
+    def _wait(self, is_met: Callable[[], bool], patience: Patience) -> None:
         """Locks are taken by `with` alone, which Ctrl-C cannot leave half done."""
-        deadline, me, is_readable = time.monotonic() + timeout, object(), False
+        me, is_ready, signs = object(), False, self.signs_of_life
+
+        def poll(seconds: float) -> bool:
+            return bool(poller.poll(seconds * 1000))
+
         try:
             while True:
                 with self._lock:
                     if self._reader is me:
-                        if is_readable:
+                        if is_ready:
                             self._change(self._read)
                         self._stop_reading()
+                    if signs != self.signs_of_life:
+                        signs = self.signs_of_life
+                        patience.note_life()
                     if is_met():
                         return
-                    self.check()
-                    # In slices, so that an interrupt that reached another thread is seen.
-                    seconds = min(deadline - time.monotonic(), 1)
-                    if seconds <= 0:
-                        raise errors.DeadlineExceededError(
-                            f"{self.daemon} did not answer for {timeout:g} s", Scope.LOCAL_DAEMON
-                        )
+                    if patience.wants_sign_of_life() and not self._is_probed:
+                        self._change(self._probe)
+                    if self.failure:
+                        patience.note_loss()
+                        self.check()
                     if self._reader:
-                        self._changed.wait(seconds)
+                        patience.wait(self.daemon, self._changed.wait)
                         continue
-                    self._reader = me
-                is_readable = bool(self._readable.poll(seconds * 1000))
+                    self._reader, poller = me, self._readable
+                    if self._unsent:
+                        poller = self._poller(select.POLLIN | select.POLLOUT)
+                is_ready = patience.wait(self.daemon, poll)
         finally:
             if self._reader is me:
                 with self._lock:
@@ -214,11 +250,7 @@ class Connection:
             step()
             while self._abandoned:
                 self._end(self._abandoned.popleft().id)
-            if outgoing := self._http.data_to_send():
-                self._socket.sendall(outgoing, socket.MSG_NOSIGNAL)
-        except TimeoutError:
-            message = f"{self.daemon} did not read for {self.timeout:g} s"
-            self._fail(errors.DeadlineExceededError(message, Scope.LOCAL_DAEMON))
+            self._flush()
         except (OSError, h2.exceptions.H2Error) as cause:
             self._fail(errors.UnavailableError(f"lost {self.daemon}: {cause}", Scope.LOCAL_DAEMON))
         except BaseException:
@@ -227,10 +259,25 @@ class Connection:
         finally:
             self._is_in_step = False
 
+    def _flush(self) -> None:
+        was_full = bool(self._unsent)
+        self._unsent += self._http.data_to_send()
+        while self._unsent:
+            try:
+                self._unsent = self._unsent[self._socket.send(self._unsent, socket.MSG_NOSIGNAL) :]
+            except BlockingIOError:
+                if was_full or not self._poller(select.POLLOUT).poll(_FULL_SOCKET_MILLISECONDS):
+                    return
+
     def _read(self) -> None:
-        incoming = self._socket.recv(_READ_BYTES)
+        try:
+            incoming = self._socket.recv(_READ_BYTES)
+        except BlockingIOError:
+            return
         if not incoming:
             raise ConnectionError("it closed the connection")
+        self.signs_of_life += 1
+        self._is_probed = False
         for event in self._http.receive_data(incoming):
             if isinstance(event, h2.events.ConnectionTerminated):
                 raise ConnectionError("it is stopping")
@@ -238,7 +285,7 @@ class Connection:
             if isinstance(event, h2.events.DataReceived):
                 self._unacknowledged += event.flow_controlled_length
                 if stream:
-                    stream.received += event.data
+                    self._take(stream, event.data)
             elif isinstance(event, h2.events.ResponseReceived | h2.events.TrailersReceived):
                 if stream:
                     stream.headers.update(event.headers)
@@ -247,6 +294,14 @@ class Connection:
         if self._unacknowledged >= _ACKNOWLEDGE_BYTES:
             self._http.increment_flow_control_window(self._unacknowledged)
             self._unacknowledged = 0
+
+    def _take(self, stream: Stream, data: bytes) -> None:
+        stream.received += data
+        # A listing may be longer than the read-ahead, and cannot be handed out in part.
+        if data and len(stream.received) > MAX_MESSAGE_BYTES and not stream.whole_message_size():
+            stream.unacknowledged -= len(data)
+            if (known := self._http.streams.get(stream.id)) and not known.closed:
+                self._http.increment_flow_control_window(len(data), stream.id)
 
     def _end(self, stream_id: int) -> None:
         if stream := self._streams.pop(stream_id, None):
@@ -264,24 +319,21 @@ class Connection:
         self._changed.notify_all()
 
 
-def _dial(path: str, timeout: float) -> socket.socket:
+def _reach(path: str) -> socket.socket:
     if len(os.fsencode(path)) > 107:
         raise errors.InvalidArgumentError(f"the socket path {path!r} is longer than 107 bytes")
-    connected = socket.socket(socket.AF_UNIX)
     try:
-        connected.settimeout(timeout)
-        connected.connect(path)
+        return dial(path)
+    except BlockingIOError:
+        raise
     except PermissionError:
-        connected.close()
         raise errors.PermissionDeniedError(
             f"this user may not open {path}; check the daemon's socket_mode and the directories "
             "above the socket",
             Scope.LOCAL_DAEMON,
         ) from None
     except OSError as cause:
-        connected.close()
         raise errors.UnavailableError(
             f"cannot reach the daemon at {path}: {cause.strerror or cause}; is shuffled running?",
             Scope.LOCAL_DAEMON,
         ) from None
-    return connected

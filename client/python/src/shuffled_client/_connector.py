@@ -1,4 +1,4 @@
-"""Keeps one connection, its window and its attachments, and replaces them when they are lost."""
+"""Keeps one connection and its window, and replaces them when they are lost."""
 
 import logging
 import os
@@ -6,36 +6,36 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from shuffled_client import _api, errors
+from shuffled_client import errors
 from shuffled_client._api import Message, Method
-from shuffled_client._call import Call, ask
+from shuffled_client._call import ask
 from shuffled_client._connection import Connection
-from shuffled_client._retries import Retries
+from shuffled_client._keeper import Keeper
+from shuffled_client._patience import Patience
 from shuffled_client._socket_paths import default_socket
 from shuffled_client._window import Window
+
+RETRY_SECONDS = 30
 
 _WINDOW_RETRY_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class Options:
-    socket_path: str | None
-    timeout: float
-    retry_for: float
-    window_size: int | None
-
-
-@dataclass(frozen=True)
-class AppKey:
-    name: str
-    secret: bytes = field(repr=False)
+    socket_path: str | None = None
+    timeout: float | None = None
+    retry_for: float = RETRY_SECONDS
+    window_size: int | None = None
 
 
 class Connector:
-    """Safe to use from any thread, and in a forked child, which gets a connection of its own."""
+    """Safe to use from any thread, and in a forked child, which gets a connection of its own.
+
+    No lock is held during a wait, so each thread keeps to its own time.
+    """
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -44,16 +44,15 @@ class Connector:
         _living.add(self)
 
     def _forget(self) -> None:
-        self._lock = threading.Lock()
+        self.keeper = Keeper(weakref.WeakMethod(self.connection))
+        self._lock = threading.RLock()
         self._connection: Connection | None = None
-        self._path = ""
-        self._wanted: dict[AppKey, int] = {}
-        # Guards the rest, and is held while waiting for the daemon.
-        self._session_lock = threading.Lock()
+        # The connection that the window, or the time of the next attempt at one, belongs to.
         self._furnished: Connection | None = None
-        self._attachments: dict[AppKey, Call] = {}
         self._window: Window | None = None
         self._next_window_attempt = 0.0
+        self._window_opener: object = None
+        self._window_opened = threading.Condition(self._lock)
 
     def __reduce__(self) -> tuple[Callable[[Options], "Connector"], tuple[Options]]:
         return Connector, (self.options,)
@@ -61,50 +60,59 @@ class Connector:
     def __del__(self) -> None:
         self.close()
 
-    def connection(self) -> Connection:
-        with self._lock:
-            if self._is_closed:
-                raise errors.CancelledError("the client is closed")
-            if self._connection is None or self._connection.is_broken():
-                self._path = self.options.socket_path or default_socket()
-                self._connection = Connection(self._path, self.options.timeout)
-            return self._connection
+    def patience(self, timeout: float | None = None, grace: float = 0) -> Patience:
+        """A call's own `timeout` takes the place of the client's."""
+        return Patience(self.options.retry_for, timeout or self.options.timeout, grace)
 
-    def session(self) -> tuple[Connection, Window | None]:
-        """A connection with the apps attached, and its window if it can have one."""
-        started = time.monotonic()
-        with self._session_lock:
-            connection = self.connection()
-            # Threads that queued behind a silent daemon do not each wait for it in turn.
-            if time.monotonic() - started > self.options.timeout:
-                return connection, None
-            if self._furnished is not connection:
-                self._furnished, self._window, self._next_window_attempt = connection, None, 0.0
-                self._attachments = {}
-            for app in self._wanted.keys() - self._attachments.keys():
-                self._attachments[app] = _attach(connection, app, self._wanted.get(app, 0))
-            if self._window is None and time.monotonic() >= self._next_window_attempt:
-                self._window = self._try_window(connection)
-            return connection, self._window
+    def connection(self, patience: Patience) -> Connection:
+        while True:
+            with self._lock:
+                if self._is_closed:
+                    raise errors.CancelledError("the client is closed")
+                if self._connection and not self._connection.is_broken():
+                    return self._connection
+                path = self.options.socket_path or default_socket()
+                try:
+                    self._connection = Connection(path)
+                    return self._connection
+                except errors.UnavailableError:
+                    patience.note_loss()
+                    raise
+                except BlockingIOError:
+                    pass
+            patience.wait(f"the daemon at {path}", time.sleep)
 
-    def attach(self, app: AppKey, idle_timeout: int) -> None:
-        """Takes effect with the next session."""
-        self._wanted.setdefault(app, idle_timeout)
+    def session(self, patience: Patience | None = None) -> tuple[Connection, Window | None]:
+        """A connection, and its window if it can have one."""
+        patience = patience or self.patience()
+        connection, me = self.connection(patience), object()
+        if self.options.window_size == 0:
+            return connection, None
+        try:
+            with self._lock:
+                while self._window_opener and not self._is_settled(connection):
+                    signs = connection.signs_of_life
+                    patience.wait(connection.daemon, self._window_opened.wait)
+                    if signs != connection.signs_of_life:
+                        patience.note_life()
+                if self._is_settled(connection):
+                    return connection, self._window
+                self._window_opener = me
+            return connection, self._open_window(connection, patience)
+        finally:
+            if self._window_opener is me:
+                with self._lock:
+                    self._window_opener = None
+                    self._window_opened.notify_all()
 
-    def detach(self, app: AppKey) -> None:
-        with self._session_lock:
-            self._wanted.pop(app, None)
-            if attachment := self._attachments.pop(app, None):
-                attachment.close()
-
-    def retries(self) -> Retries:
-        return Retries(self.options.retry_for)
-
-    def ask(self, method: Method, **fields: Any) -> Message:
+    def ask(self, method: Method, patience: Patience | None = None, **fields: Any) -> Message:
         request = method.request(**fields)
-        return self.retries().run(lambda: ask(self.connection(), method, request))
+        return (patience or self.patience()).run(
+            lambda patience: ask(self.connection(patience), method, request, patience)
+        )
 
     def close(self) -> None:
+        self.keeper.stop()
         with self._lock:
             self._is_closed = True
             if self._connection:
@@ -116,23 +124,23 @@ class Connector:
             self._connection.disown()
         self._forget()
 
-    def _try_window(self, connection: Connection) -> Window | None:
-        if self.options.window_size == 0:
-            return None
+    def _is_settled(self, connection: Connection) -> bool:
+        return self._furnished is connection and (
+            self._window is not None or time.monotonic() < self._next_window_attempt
+        )
+
+    def _open_window(self, connection: Connection, patience: Patience) -> Window | None:
+        window = None
         try:
-            return Window(connection, self._path, self.options.window_size or 0)
+            window = Window(connection, self.options.window_size or 0, patience)
         except (errors.ResourceExhaustedError, errors.FailedPreconditionError) as refusal:
-            if not self._next_window_attempt:
+            if self._furnished is not connection:
                 logging.getLogger(__package__).warning("bytes will move slowly: %s", refusal)
+        with self._lock:
+            connection.check()
+            self._furnished, self._window = connection, window
             self._next_window_attempt = time.monotonic() + _WINDOW_RETRY_SECONDS
-            return None
-
-
-def _attach(connection: Connection, app: AppKey, idle_timeout: int) -> Call:
-    call = Call(connection, _api.ATTACH_APP)
-    call.send(_api.ATTACH_APP.request(app=vars(app), idle_timeout_seconds=idle_timeout))
-    call.receive()
-    return call
+        return window
 
 
 def _after_fork() -> None:

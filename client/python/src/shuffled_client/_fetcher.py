@@ -1,4 +1,4 @@
-"""One fetch: its batches, their checksums, and going on after a restart or a mismatch."""
+"""One request for blocks: its batches and checksums, and going on after a restart or a mismatch."""
 
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,12 +11,10 @@ from shuffled_client import _api, errors
 from shuffled_client._api import Message
 from shuffled_client._call import Call
 from shuffled_client._connector import Connector
-from shuffled_client._retries import PASSING, Retries
+from shuffled_client._keeper import Hold
+from shuffled_client._patience import GRACE_SECONDS, PASSING, Patience
 from shuffled_client.errors import Scope
-from shuffled_client.values import Block, Chunk, Output
-
-# The daemon enforces a fetch's timeout, and knows whom to blame, so it gets a little longer.
-_GRACE_SECONDS = 2
+from shuffled_client.values import Chunk, Location, Output
 
 
 class _FirstMismatchError(Exception):
@@ -29,6 +27,7 @@ class Fetcher:
     def __init__(
         self,
         connector: Connector,
+        hold: Hold,
         start: dict[str, Any],
         outputs: Sequence[Output],
         partitions: range,
@@ -37,31 +36,33 @@ class Fetcher:
     ) -> None:
         self._copy = copy
         self._connector = connector
+        self._hold = hold
         self._outputs = outputs
         self._partitions = partitions
+        options = connector.options
+        timeout = options.timeout if timeout is None else timeout
         self._request = _api.FETCH.request(
             start={
                 **start,
                 "partition_begin": partitions.start,
                 "partition_end": partitions.stop,
                 "sources": [
-                    {"location": vars(location), "map_ids": [output.map_id for output in run]}
+                    _source(location, list(run))
                     for location, run in itertools.groupby(outputs, lambda output: output.location)
                 ],
                 "resume_at": {"partition": partitions.start},
                 "timeout_ms": 0 if timeout is None else errors.milliseconds("timeout", timeout),
+                "retry_for_ms": errors.retry_milliseconds("retry_for", options.retry_for),
                 "client_verifies": True,
             }
         )
-        self._patience = None if timeout is None else timeout + _GRACE_SECONDS
-        retry_for = connector.options.retry_for
-        self._retries = Retries(retry_for if timeout is None else min(retry_for, timeout))
+        self._patience = connector.patience(timeout, GRACE_SECONDS)
         # Blocks are numbered in the order of delivery. All before this one have been handed out.
         self._next_block = 0
         self._mismatch: errors.DataLossError | None = None
         # The checksums that must come again after a mismatch, up to the chunk that had it.
         self._repeats: list[int] = []
-        self._retries.run(self._open)
+        self._patience.run(self._open)
 
     def chunks(self) -> Generator[Chunk, None, None]:
         try:
@@ -71,42 +72,35 @@ class Fetcher:
                     return
                 except PASSING as failure:
                     self._call.close()
-                    self._retries.pause(failure)
+                    self._patience.pause(failure)
                 except _FirstMismatchError:
                     self._call.close()
                     self._request.start.client_verifies = False
-                self._retries.run(self._open)
+                self._patience.run(self._open)
         finally:
             if self._owns_call:
                 self._call.close()
 
-    def blocks(self) -> Generator[Block, None, None]:
-        parts = []
-        for map_id, partition, data, ends_block in self.chunks():
-            parts.append(data)
-            if ends_block:
-                whole, parts = parts[0] if len(parts) == 1 else b"".join(parts), []
-                yield Block(map_id, partition, whole)
-
-    def _open(self) -> None:
-        connection, self._window = self._connector.session()
+    def _open(self, patience: Patience) -> None:
+        connection, self._window = self._connector.session(patience)
         try:
             idle = self._window.idle_fetches.pop() if self._window else None
         except IndexError:
             idle = None
-        self._call, self._owns_call = idle or Call(connection, _api.FETCH), True
+        self._call, self._owns_call = idle or Call(connection, _api.FETCH, patience), True
+        self._call.patience = patience
         self._request.start.window_id = self._window.id if self._window else 0
         self._call.send(self._request)
 
     def _read(self) -> Iterator[Chunk]:
         while True:
-            response = self._call.receive(self._patience)
+            response = self._call.receive()
             for batch in response.batches:
                 if self._mismatch and not self._is_same_again(batch):
                     raise self._mismatch
                 yield from self._chunks_of(batch)
                 self._request.start.resume_at.CopyFrom(batch.next)
-                self._retries.reset()
+                self._patience.note_progress(is_lasting=True)
             if response.HasField("error"):
                 raise errors.error_of(response.error)
             read = [batch.region.offset for batch in response.batches if batch.HasField("region")]
@@ -177,6 +171,14 @@ class Fetcher:
             output.location,
             output.map_id,
         )
+
+
+def _source(location: Location, outputs: list[Output]) -> dict[str, Any]:
+    return {
+        "location": vars(location),
+        "map_ids": [output.map_id for output in outputs],
+        "commit_ids": [output.commit_id for output in outputs],
+    }
 
 
 def _matches(data: bytes, lengths: list[int], checksums: list[int]) -> bool:

@@ -5,8 +5,10 @@ import os
 from collections.abc import Mapping
 
 from shuffled_client import _api, errors, listings
-from shuffled_client._connector import AppKey, Connector, Options
-from shuffled_client._retries import Retries
+from shuffled_client._buffers import checked_view
+from shuffled_client._connector import RETRY_SECONDS, Connector, Options
+from shuffled_client._keeper import AppKey
+from shuffled_client._patience import Patience
 from shuffled_client.lease import Amount, Lease
 from shuffled_client.listings import AppInfo, LeaseInfo, PeerInfo
 from shuffled_client.shuffle import App
@@ -14,7 +16,7 @@ from shuffled_client.values import NodeStatus, location_of
 
 
 def _bytes_of(secret: bytes | str) -> bytes:
-    return secret.encode() if isinstance(secret, str) else secret
+    return secret.encode() if isinstance(secret, str) else checked_view(secret).tobytes()
 
 
 class Client:
@@ -38,7 +40,7 @@ class Client:
     ) -> App:
         """An app is known by its name and its secret or, with no secret, this process's uid.
 
-        `idle_timeout` is how many seconds a node keeps it once no client that wrote there is open.
+        `idle_timeout` is how many seconds a node keeps it once no program holds a handle to it.
         """
         key = AppKey(name, _bytes_of(secret))
         if not isinstance(name, str):
@@ -76,6 +78,7 @@ class Client:
             status.status_url,
             status.draining,
             tuple(f"{one.path}: {one.problem}" for one in status.data_directories if one.problem),
+            status.run_directory_problem,
         )
 
     def apps(self, *, secret: bytes | str = b"") -> list[AppInfo]:
@@ -112,19 +115,23 @@ def connect(
     socket_path: str | os.PathLike[str] | None = None,
     *,
     wait: float = 0,
-    timeout: float = 120,
-    retry_for: float = 10,
+    timeout: float | None = None,
+    retry_for: float = RETRY_SECONDS,
     window_size: int | None = None,
 ) -> Client:
     """Connects to the daemon at `socket_path`, at SHUFFLED_SOCKET, or at the default path.
 
-    It waits for `wait` seconds for a daemon that is not up. After that, a call waits for `timeout`
-    seconds for the daemon's answer, and for `retry_for` seconds for any daemon that is restarting.
+    It waits for `wait` seconds for a daemon that is not up. After that, a call waits for
+    `retry_for` seconds for any daemon that is down or silent, and without end for one that is only
+    busy. `timeout` limits every wait, for whatever reason, of a call that has no limit of its own.
     `window_size` is the shared memory to ask for: 0 for none, or None for the daemon's default.
     """
-    errors.milliseconds("timeout", timeout)
+    if timeout is not None:
+        errors.milliseconds("timeout", timeout)
+    errors.retry_milliseconds("wait", wait)
+    errors.retry_milliseconds("retry_for", retry_for)
     errors.whole_number("window_size", window_size or 0, 0, 2**63)
     path = None if socket_path is None else os.fspath(socket_path)
     connector = Connector(Options(path, timeout, retry_for, window_size))
-    Retries(wait).run(connector.connection)
+    Patience(wait, timeout).run(connector.connection)
     return Client(connector)

@@ -90,7 +90,10 @@ class FailedPreconditionError(ShuffledError):
 
 
 class AbortedError(ShuffledError):
-    """The publish was dropped, and nothing of it is stored. It may be started again."""
+    """The publish was dropped, and nothing of it is stored.
+
+    With the scope LOCAL_DAEMON it may be started again. With REQUEST its shuffle was removed.
+    """
 
     code = 10
 
@@ -106,7 +109,7 @@ class InternalError(ShuffledError):
 
 
 class UnavailableError(ShuffledError):
-    """A daemon cannot be reached. It may be restarting."""
+    """A daemon was down or silent for the whole time for retries."""
 
     code = 14
 
@@ -142,6 +145,13 @@ def whole_number(name: str, value: int, least: int, most: int) -> int:
     if not least <= number <= most:
         raise InvalidArgumentError(f"{name} must be from {least} to {most}, not {number}")
     return number
+
+
+def retry_milliseconds(name: str, seconds: float) -> int:
+    """The API's longest time, 49 days, stands for any that is longer."""
+    if not seconds >= 0:
+        raise InvalidArgumentError(f"{name} must be 0 seconds or more: {seconds}")
+    return round(min(seconds * 1000, 2**32 - 1))
 
 
 def milliseconds(name: str, seconds: float) -> int:

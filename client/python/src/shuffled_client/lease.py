@@ -11,6 +11,7 @@ from shuffled_client import _api, errors
 from shuffled_client._api import Message
 from shuffled_client._call import ask
 from shuffled_client._connector import Connector
+from shuffled_client._patience import GRACE_SECONDS, Patience
 
 Amount = int | float | Fraction | str
 
@@ -38,6 +39,7 @@ class Lease:
         self._connector = connector
         self._token = os.urandom(16)
         self._holder: int | None = os.getpid()
+        timeout = connector.options.timeout if timeout is None else timeout
         request = _api.ACQUIRE.request(
             token=self._token,
             wants=[
@@ -53,9 +55,8 @@ class Lease:
         except BaseException as failure:
             # Unless the daemon refused, it may have granted the lease just as the wait ended.
             if getattr(failure, "scope", None) != errors.Scope.REQUEST:
-                release = _api.RELEASE.request(token=self._token)
                 with suppress(errors.ShuffledError):
-                    ask(connector.connection(), _api.RELEASE, release, _GIVE_UP_SECONDS)
+                    connector.ask(_api.RELEASE, Patience(0, _GIVE_UP_SECONDS), token=self._token)
             raise
         self.id: str = grant.lease_id
         self.devices = tuple(map(device_of, grant.devices))
@@ -79,21 +80,15 @@ class Lease:
         self._holder = None
 
     def _await_grant(self, request: Message, timeout: float | None) -> Message:
-        retries = self._connector.retries()
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while True:
-            started = time.monotonic()
-            left = max(deadline - started, 0.001)
+        started = time.monotonic()
+
+        def attempt(patience: Patience) -> Message:
             if timeout:
+                left = max(started + timeout - time.monotonic(), 0.001)
                 request.timeout_ms = errors.milliseconds("timeout", left)
-            try:
-                connection = self._connector.connection()
-                return ask(connection, _api.ACQUIRE, request, left + connection.timeout)
-            except errors.UnavailableError as failure:
-                # Each restart during a long wait gets its own time for retries.
-                if time.monotonic() - started > 1:
-                    retries.reset()
-                retries.pause(failure)
+            return ask(self._connector.connection(patience), _api.ACQUIRE, request, patience)
+
+        return self._connector.patience(timeout, GRACE_SECONDS if timeout else 0).run(attempt)
 
 
 def _text_of(amount: Amount) -> str:

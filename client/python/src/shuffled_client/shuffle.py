@@ -1,12 +1,18 @@
 """Apps and their shuffles. Both are light handles, safe to use from any thread and to pickle."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+import time
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set, Sized
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from shuffled_client import _api, errors
 from shuffled_client._api import Method
-from shuffled_client._connector import AppKey, Connector
+from shuffled_client._buffers import checked_view
+from shuffled_client._connector import Connector
 from shuffled_client._fetcher import Fetcher
+from shuffled_client._keeper import AppKey, Hold
+from shuffled_client._ordering import chunks_in_order
+from shuffled_client._patience import GRACE_SECONDS
 from shuffled_client.errors import whole_number
 from shuffled_client.values import Block, Chunk, Location, Output
 from shuffled_client.writer import Writer
@@ -18,12 +24,20 @@ _MAX_UINT32 = 2**32 - 1
 
 
 class App:
-    """The owner of shuffles. It lasts on a node while a client that wrote there is open."""
+    """The owner of shuffles.
+
+    While the client is open and this, or one of its shuffles, writers or fetches, is referred to,
+    the app does not expire: on this node, or on any whose `Output` this process has.
+    """
 
     def __init__(self, connector: Connector, key: AppKey, idle_timeout: int) -> None:
         self._connector = connector
         self._key = key
         self._idle_timeout = idle_timeout
+        self._use()
+
+    def __reduce__(self) -> tuple[type["App"], tuple[Connector, AppKey, int]]:
+        return App, (self._connector, self._key, self._idle_timeout)
 
     @property
     def name(self) -> str:
@@ -34,20 +48,55 @@ class App:
 
     def renew(self, places: Iterable[Output | Location] = ()) -> None:
         """Restarts the idle clock on this node, and wherever `places` are."""
-        self._ask_everywhere(_api.RENEW_APP, places)
+        self._ask_everywhere(_api.RENEW_APP, self._locations_of(places))
 
     def remove(self, places: Iterable[Output | Location] = ()) -> None:
-        """Removes all of its shuffles from this node, and from wherever `places` are."""
-        self._connector.detach(self._key)
-        self._ask_everywhere(_api.REMOVE, places)
+        """Removes all of its shuffles from this node, and from wherever `places` are.
 
-    def _ask_everywhere(
-        self, method: Method, places: Iterable[Output | Location], **fields: Any
-    ) -> None:
+        Raises InvalidArgumentError, and removes nothing, if given another app's output.
+        """
+        locations = self._locations_of(places)
+        self._connector.keeper.detach(self._key)
+        self._ask_everywhere(_api.REMOVE, locations)
+
+    def _use(self) -> Hold:
+        """A forked child holds only the apps that it uses, and not all that it inherited."""
+        self._hold = self._connector.keeper.hold(self._key, self._idle_timeout)
+        return self._hold
+
+    def _locations_of(
+        self, places: Iterable[Output | Location], shuffle_id: int | None = None
+    ) -> set[Location]:
+        locations = set()
+        for place in places:
+            if isinstance(place, Location):
+                locations.add(place)
+                continue
+            if not isinstance(place, Output):
+                raise TypeError(f"places must be outputs or locations, not {place!r:.80}")
+            is_other_shuffle = shuffle_id is not None and place.shuffle_id not in (None, shuffle_id)
+            if is_other_shuffle or place.app_name not in (None, self.name):
+                this = "" if shuffle_id is None else f"shuffle {shuffle_id} of "
+                raise errors.InvalidArgumentError(
+                    f"map {place.map_id} is in shuffle {place.shuffle_id} of app "
+                    f"{place.app_name!r}, not in {this}app {self.name!r}; to name only its node, "
+                    "pass its location"
+                )
+            locations.add(place.location)
+        return locations
+
+    def _ask_everywhere(self, method: Method, locations: set[Location], **fields: Any) -> None:
         """Raises the failure of the first location that did not answer. The rest were handled."""
-        unique = {place.location if isinstance(place, Output) else place for place in places}
-        locations = [vars(location) for location in unique]
-        response = self._connector.ask(method, app=vars(self._key), locations=locations, **fields)
+        options = self._connector.options
+        retry_for = min(options.retry_for, options.timeout or options.retry_for)
+        response = self._connector.ask(
+            method,
+            self._connector.patience(grace=GRACE_SECONDS if locations else 0),
+            app=vars(self._key),
+            locations=[vars(location) for location in locations],
+            retry_for_ms=errors.retry_milliseconds("retry_for", retry_for),
+            **fields,
+        )
         if response.failures:
             raise errors.error_of(response.failures[0])
 
@@ -64,9 +113,10 @@ class Shuffle:
 
         Raises AlreadyExistsError, with the winner, if the map id has been committed.
         """
-        if isinstance(blocks, str | bytes | bytearray | memoryview | dict):
+        if isinstance(blocks, str | bytes | bytearray | memoryview | Mapping | Set):
             raise TypeError(f"blocks must be a list of bytes, not {type(blocks).__name__}")
-        listed = blocks if isinstance(blocks, Sequence) else list(blocks)
+        # A generator may fill one buffer again and again.
+        listed = list(blocks if isinstance(blocks, Sized) else map(_unchanging, blocks))
 
         def write_all(writer: Writer) -> None:
             for partition, block in enumerate(listed):
@@ -78,61 +128,62 @@ class Shuffle:
         self, map_id: int, partition_count: int, write: Callable[[Writer], None]
     ) -> Output:
         """Commits what `write` writes. It is called again, from the start, after a restart."""
-        retries = self._connector.retries()
+        begin, patience = self._begin(map_id, partition_count), self._connector.patience()
         while True:
             try:
-                with self.writer(map_id, partition_count) as writer:
+                with Writer(self._connector, self.app._use(), begin, patience) as writer:
                     write(writer)
                     return writer.commit()
-            except errors.AbortedError as dropped:
-                # Otherwise the shuffle was removed, and writing again would bring it back.
-                if dropped.scope != errors.Scope.LOCAL_DAEMON:
-                    raise
-                retries.pause(dropped)
-            except errors.ResourceExhaustedError as refusal:
-                retries.pause(refusal)
+            except (errors.AbortedError, errors.ResourceExhaustedError) as failure:
+                patience.pause(failure)
 
     def writer(self, map_id: int, partition_count: int) -> Writer:
         """For an output that is written bit by bit, and need not fit in memory."""
-        begin = {
-            **self._name,
-            "map_id": whole_number("map_id", map_id, 0, 2**64 - 1),
-            "partition_count": whole_number(
-                "the number of blocks", partition_count, 1, _MAX_UINT32
-            ),
-        }
-        self._connector.attach(self.app._key, self.app._idle_timeout)
-        return Writer(self._connector, begin)
+        begin = self._begin(map_id, partition_count)
+        return Writer(self._connector, self.app._use(), begin, self._connector.patience())
 
     def fetch(
         self, outputs: Iterable[Output], partition: int | range, *, timeout: float | None = None
     ) -> Generator[Block, None, None]:
         """Streams the blocks, empty ones too: output by output, and partitions rising.
 
-        It is fastest with each node's outputs next to one another. `timeout` is how many seconds
-        may pass without progress. Closing or dropping the generator ends the fetch.
+        `timeout` is how many seconds may pass without progress. Closing or dropping the generator
+        ends the fetch. Raises NotFoundError for an output that is not one of this shuffle's.
         """
-        fetcher = self._fetcher(outputs, partition, timeout)
-        return fetcher.blocks() if fetcher else _nothing()
+        return blocks_of(self._chunks(outputs, partition, timeout))
 
     def fetch_chunks(
         self, outputs: Iterable[Output], partition: int | range, *, timeout: float | None = None
     ) -> Generator[Chunk, None, None]:
         """Like `fetch`, for blocks that need not fit in memory: each is one or more chunks."""
-        fetcher = self._fetcher(outputs, partition, timeout)
-        return fetcher.chunks() if fetcher else _nothing()
+        return self._chunks(outputs, partition, timeout)
 
     def remove(self, places: Iterable[Output | Location] = ()) -> None:
-        """Removes it from this node, and from wherever `places` are."""
-        self.app._ask_everywhere(_api.REMOVE, places, shuffle_id=self.id)
+        """Removes it from this node, and from wherever `places` are.
 
-    def _fetcher(
+        Raises InvalidArgumentError, and removes nothing, if given another shuffle's output.
+        """
+        locations = self.app._locations_of(places, self.id)
+        self.app._ask_everywhere(_api.REMOVE, locations, shuffle_id=self.id)
+
+    def _begin(self, map_id: int, partition_count: int) -> dict[str, Any]:
+        return {
+            **self._name,
+            "map_id": whole_number("map_id", map_id, 0, 2**64 - 1),
+            "partition_count": whole_number(
+                "the number of blocks", partition_count, 1, _MAX_UINT32
+            ),
+            # Even the first Begin is sent only with the first bytes, maybe after a removal.
+            "first_attempt_unix_micros": time.time_ns() // 1000,
+        }
+
+    def _chunks(
         self,
         outputs: Iterable[Output],
         partition: int | range,
         timeout: float | None,
         copy: Callable[[memoryview], Any] = bytes,
-    ) -> Fetcher | None:
+    ) -> Generator[Chunk, None, None]:
         if not isinstance(partition, range):
             first = whole_number("the partition", partition, 0, _MAX_UINT32 - 1)
             partition = range(first, first + 1)
@@ -143,8 +194,27 @@ class Shuffle:
             if not isinstance(output, Output):
                 raise TypeError(f"outputs must come from publish(), and not be {output!r:.80}")
         if not listed or not partition:
-            return None
-        return Fetcher(self._connector, self._name, listed, partition, timeout, copy)
+            return _nothing()
+        hold, partitions = self.app._use(), partition
+
+        def ask(some: Sequence[Output]) -> Fetcher:
+            return Fetcher(self._connector, hold, self._name, some, partitions, timeout, copy)
+
+        return chunks_in_order(ask, listed, len(partitions))
+
+
+def _unchanging(block: "ReadableBuffer") -> bytes:
+    return block if type(block) is bytes else checked_view(block).tobytes()
+
+
+def blocks_of(chunks: Generator[Chunk, None, None]) -> Generator[Block, None, None]:
+    parts = []
+    with closing(chunks):
+        for map_id, partition, data, ends_block in chunks:
+            parts.append(data)
+            if ends_block:
+                whole, parts = parts[0] if len(parts) == 1 else b"".join(parts), []
+                yield Block(map_id, partition, whole)
 
 
 def _nothing() -> Generator[Any, None, None]:

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from pyspark import TaskContext
 
 from shuffled_client import _api, errors
-from shuffled_client.client import Client, connect
+from shuffled_client._connector import Connector, Options
+from shuffled_client.client import Client
 from shuffled_client.lease import Lease
 
 PERMITS = "gpu-python"
@@ -37,7 +38,8 @@ class _Worker:
     def __init__(self) -> None:
         # Reentrant, since the garbage collector may close an abandoned `with` block at any point.
         self._lock = threading.RLock()
-        self._connected: Client | None = None
+        # Not `connect`, which fails at once while the daemon restarts.
+        self._client = Client(Connector(Options()))
         self._held: dict[str, _Held] = {}
         self._is_watched = False
 
@@ -45,9 +47,10 @@ class _Worker:
         with self._lock:
             self._release_ended()
             if name not in self._held:
-                client, task = self._client(), _current_task()
+                task = _current_task()
                 label = "" if task is None else f"Spark task {task}"
-                lease = client.lease(_wants(client, name), timeout=timeout, label=label)
+                wants = _wants(self._client._connector, name, timeout)
+                lease = self._client.lease(wants, timeout=timeout, label=label)
                 self._held[name] = _Held(task, lease)
             self._held[name].depth += 1
             if not self._is_watched:
@@ -87,10 +90,6 @@ class _Worker:
                     self._is_watched = False
                     return
 
-    def _client(self) -> Client:
-        self._connected = self._connected or connect(wait=10)
-        return self._connected
-
 
 def _current_task() -> int | None:
     context = TaskContext.get()
@@ -112,8 +111,8 @@ def _gpus_of_task() -> list[str]:
     ]
 
 
-def _wants(client: Client, name: str) -> dict[str, int]:
-    devices = client._connector.ask(_api.LIST_LEASES).devices
+def _wants(connector: Connector, name: str, timeout: float | None) -> dict[str, int]:
+    devices = connector.ask(_api.LIST_LEASES, connector.patience(timeout)).devices
     declared = {device.resource for device in devices}
     numbers = {
         device.id: str(device.index)

@@ -1,7 +1,8 @@
 """What calls take and return. All of it is immutable, and can be pickled."""
 
+import weakref
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shuffled_client._api import Message
 
@@ -17,12 +18,41 @@ class Location:
 
 @dataclass(frozen=True)
 class Output:
-    """A committed map output, which any node can fetch from."""
+    """One commit of a map output, which any node can fetch from.
+
+    One that is made by hand, from the first four fields, names whichever commit its map id has.
+    """
 
     location: Location
     map_id: int
     partition_count: int
     size: int
+    commit_id: int = 0
+    app_name: str | None = None
+    shuffle_id: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.app_name is not None:
+            place = (self.app_name, *vars(self.location).values())
+            vars(self)["location"] = _places.setdefault(place, self.location)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+
+# An app's outputs on one node share a Location, so this lists a node until the last of them goes.
+_places: weakref.WeakValueDictionary[tuple[Any, ...], Location] = weakref.WeakValueDictionary()
+
+
+def places_of_apps() -> dict[str, set[Location]]:
+    """Where the outputs that this process has in hand are, by the name of their app."""
+    places: dict[str, set[Location]] = {}
+    # Unlike iterating, this is safe while other threads add to it.
+    for reference in _places.valuerefs():
+        if location := reference():
+            places.setdefault(reference.key[0], set()).add(location)
+    return places
 
 
 class Block(NamedTuple):
@@ -57,12 +87,22 @@ class NodeStatus:
     draining: bool = False
     # "PATH: why", for each data directory that is set aside.
     directory_problems: tuple[str, ...] = ()
+    run_directory_problem: str = ""
 
 
 def location_of(message: Message) -> Location:
     return Location(message.address, message.node_id, message.generation)
 
 
-def output_of(message: Message) -> Output:
-    location = location_of(message.location)
-    return Output(location, message.map_id, message.partition_count, message.size)
+def output_of(
+    message: Message, app_name: str | None = None, shuffle_id: int | None = None
+) -> Output:
+    return Output(
+        location_of(message.location),
+        message.map_id,
+        message.partition_count,
+        message.size,
+        message.commit_id,
+        app_name,
+        shuffle_id,
+    )

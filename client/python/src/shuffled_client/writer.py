@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from dataclasses import replace
 from mmap import mmap
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,12 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from shuffled_client import _api, errors
 from shuffled_client._api import Message
+from shuffled_client._buffers import runs_of
 from shuffled_client._call import Call
+from shuffled_client._connection import Connection
 from shuffled_client._connector import Connector
+from shuffled_client._keeper import Attachment, Hold
+from shuffled_client._patience import Patience
 from shuffled_client._window import Window
 from shuffled_client.values import Output, output_of
 
@@ -26,8 +31,13 @@ _MAX_PIECES_INLINE = 1024
 class Writer:
     """For one thread at a time. Closing it before `commit` discards the output, as failures do."""
 
-    def __init__(self, connector: Connector, begin: dict[str, Any]) -> None:
+    def __init__(
+        self, connector: Connector, hold: Hold, begin: dict[str, Any], patience: Patience
+    ) -> None:
         self._connector = connector
+        self._hold = hold
+        self._attachment: Attachment | None = None
+        self._patience = patience
         self._begin = begin
         self._partition_count: int = begin["partition_count"]
         self._call: Call | None = None
@@ -49,17 +59,16 @@ class Writer:
     def write(self, partition: int, data: "ReadableBuffer") -> None:
         """Copies bytes to the end of a partition's block. Partitions may come in any order.
 
-        Raises AbortedError if the daemon restarted, or the shuffle was removed.
+        An array's items are taken in C's order. Raises TypeError for what holds objects, pointers
+        or masked items, and AbortedError if the daemon restarted or the shuffle was removed.
         """
         self._require_open()
         partition = errors.whole_number("the partition", partition, 0, self._partition_count - 1)
-        view = memoryview(data)
-        if not view.nbytes:
-            return
-        view = view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
+        runs = runs_of(data)
         try:
-            for start in range(0, len(view), _MAX_PIECE_BYTES):
-                self._add(partition, view[start : start + _MAX_PIECE_BYTES])
+            for run in runs:
+                for start in range(0, len(run), _MAX_PIECE_BYTES):
+                    self._add(partition, run[start : start + _MAX_PIECE_BYTES])
         except BaseException:
             self.close()
             raise
@@ -68,24 +77,21 @@ class Writer:
         """Makes the whole output visible.
 
         Raises AlreadyExistsError, with the winner, if another attempt was first, and AbortedError
-        if the daemon restarted before the commit took effect.
+        if the shuffle was removed, or the daemon restarted before the commit took effect.
         """
         self._require_open()
         commit = {"token": os.urandom(16), "size": self._size}
         try:
-            if self._call is None:
-                return self._commit_on_new_call(append=self._append(), commit=commit)
-            try:
-                self._send(self._call, append=self._append(), commit=commit)
-                return self._read_output(self._call)
-            except errors.UnavailableError:
-                # With the same token and no bytes, this succeeds if the commit took effect.
-                return self._commit_on_new_call(commit=commit)
+            return self._commit(commit)
+        except errors.AlreadyExistsError as lost:
+            app_name, shuffle_id = self._hold.app.name, self._begin["shuffle_id"]
+            lost.winner = replace(lost.winner, app_name=app_name, shuffle_id=shuffle_id)
+            raise
         finally:
             self.close()
 
     def close(self) -> None:
-        self._is_open = False
+        self._is_open, self._attachment = False, None
         if self._call:
             self._call.close()
 
@@ -136,27 +142,37 @@ class Writer:
     def _send_append(self) -> None:
         begin = None
         if self._call is None:
-            connection, self._window = self._connector.retries().run(self._connector.session)
-            self._call = Call(connection, _api.PUBLISH)
+            connection, self._window = self._patience.run(self._session)
+            self._call = Call(connection, _api.PUBLISH, self._patience)
             begin = {**self._begin, "window_id": self._window.id if self._window else 0}
         try:
             self._send(self._call, begin=begin, append=self._append())
             while self._call.has_ended() or (not self._regions and self._unanswered > 0):
                 self._read_answer(self._call)
         except errors.UnavailableError as lost:
+            if self._patience.has_given_up:
+                raise
             # What was sent went with the daemon, so unlike other calls this one cannot be resumed.
             raise errors.AbortedError(str(lost), errors.Scope.LOCAL_DAEMON) from None
         self._start_append()
+
+    def _session(self, patience: Patience) -> tuple[Connection, Window | None]:
+        connection, window = self._connector.session(patience)
+        self._attachment = self._connector.keeper.attach(self._hold, connection, patience)
+        return connection, window
 
     def _send(self, call: Call, **fields: Any) -> None:
         if self._window or fields.get("begin"):
             self._unanswered += 1
         call.send(_api.PUBLISH.request(**fields), is_last="commit" in fields)
+        if not fields.get("begin"):
+            self._patience.note_progress(is_lasting=False)
 
     def _read_answer(self, call: Call) -> Message:
         response = call.receive()
         if response.HasField("error"):
             raise errors.error_of(response.error)
+        self._patience.note_progress(is_lasting=False)
         self._unanswered -= 1
         self._regions.extend(response.regions)
         return response
@@ -164,17 +180,24 @@ class Writer:
     def _read_output(self, call: Call) -> Output:
         while not (response := self._read_answer(call)).HasField("output"):
             pass
-        return output_of(response.output)
+        return output_of(response.output, self._hold.app.name, self._begin["shuffle_id"])
+
+    def _commit(self, commit: dict[str, Any]) -> Output:
+        if self._call is None:
+            return self._commit_on_new_call(append=self._append(), commit=commit)
+        try:
+            self._send(self._call, append=self._append(), commit=commit)
+            return self._read_output(self._call)
+        except errors.UnavailableError:
+            if self._patience.has_given_up:
+                raise
+            # With the same token and no bytes, this succeeds if the commit took effect.
+            return self._commit_on_new_call(commit=commit)
 
     def _commit_on_new_call(self, **fields: Any) -> Output:
-        def attempt() -> Output:
-            self._call = Call(self._connector.session()[0], _api.PUBLISH)
+        def attempt(patience: Patience) -> Output:
+            self._call = Call(self._session(patience)[0], _api.PUBLISH, patience)
             self._send(self._call, begin=self._begin, **fields)
             return self._read_output(self._call)
 
-        try:
-            return self._connector.retries().run(attempt)
-        except errors.AbortedError as dropped:
-            if "append" in fields:
-                raise
-            raise errors.AbortedError(str(dropped), errors.Scope.LOCAL_DAEMON) from None
+        return self._patience.run(attempt)

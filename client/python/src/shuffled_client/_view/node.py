@@ -27,7 +27,10 @@ class Snapshot:
 
     @property
     def is_ready(self) -> bool:
-        return self.status is not None and not self.status.draining
+        status = self.status
+        if status is None or status.draining or status.run_directory_problem:
+            return False
+        return len(status.directory_problems) < len(status.data_directories)
 
 
 class Node:

@@ -27,9 +27,14 @@ def headline(snapshot: Snapshot) -> tuple[Badge, str]:
         return Badge("down", "bad"), snapshot.failure
     where = status.location.address or "this node only"
     facts = ", ".join([f"shuffled {status.version}", where, f"pid {status.pid}"])
-    detail = "; ".join([facts, *status.directory_problems])
+    problem = (
+        status.run_directory_problem and f"the socket's directory: {status.run_directory_problem}"
+    )
+    detail = "; ".join(filter(None, [facts, problem, *status.directory_problems]))
     if status.draining:
         return Badge("draining", "warning"), detail
+    if not snapshot.is_ready:
+        return Badge("not ready", "bad"), detail
     if status.directory_problems:
         return Badge("degraded", "warning"), detail
     return Badge("ready", "good"), detail

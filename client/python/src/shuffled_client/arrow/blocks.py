@@ -1,7 +1,7 @@
 """Rows as blocks. A block is any number of Arrow IPC streams, one after another."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 import numpy.typing as npt
@@ -111,10 +111,9 @@ def _trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
 
 def fetch_buffers(
     shuffle: Shuffle, outputs: Iterable[Output], partition: int | range, timeout: float | None
-) -> Iterator[Chunk]:
+) -> Generator[Chunk, None, None]:
     """Chunks in Arrow's own memory, which is aligned, and is reused without new page faults."""
-    fetcher = shuffle._fetcher(outputs, partition, timeout, _copy)
-    return fetcher.chunks() if fetcher else iter(())
+    return shuffle._chunks(outputs, partition, timeout, _copy)
 
 
 def _copy(source: memoryview) -> memoryview:
