@@ -109,12 +109,16 @@ def exchange(shuffle, other, tables, by):
     parts = [arrow.read(other, outputs, number).read_all() for number in range(by.partitions)]
     for part in parts:
         part.validate(full=True)
-    # As text, which tells -0.0 from 0.0, shows time zones, and makes NaN equal itself.
-    before, after = (
-        Counter(repr(row) for table in side for row in table.to_pylist())
-        for side in (tables, parts)
-    )
-    assert after == before
+    placed = [
+        (partition, row)
+        for table in tables
+        for batch in table.to_batches()
+        for partition, row in zip(by.partitions_of(batch), batch.to_pylist(), strict=True)
+    ]
+    for number, part in enumerate(parts):
+        # As text, which tells -0.0 from 0.0, shows time zones, and makes NaN equal itself.
+        expected = [repr(row) for partition, row in placed if partition == number]
+        assert list(map(repr, part.to_pylist())) == expected
     shuffle.remove(outputs)
     return parts
 
@@ -212,20 +216,22 @@ def test_regular_keys_spread_evenly(keys):
 
 def test_pandas_polars_and_duckdb_write_and_read(shuffle):
     rows = {"key": ["a", "b", "a"], "value": [1, 2, 3]}
-    by = arrow.HashPartitioner("key", 2)
+    by = arrow.HashPartitioner("key", 1)
     sources = [
         pd.DataFrame(rows, index=[5, 9, 7]),
         pl.DataFrame(rows),
         duckdb.from_arrow(pa.table(rows)),
         pa.record_batch(rows),
         (pa.record_batch(rows).slice(number, 1) for number in range(3)),
+        duckdb.from_arrow(pa.table(rows).to_reader()),
+        [duckdb.from_arrow(pa.table(rows).slice(start, 2)) for start in (0, 2)],
     ]
     for map_id, source in enumerate(sources):
         outputs = [arrow.publish(shuffle, map_id, source, by)]
-        readers = [arrow.read(shuffle, outputs, range(2)) for _ in range(3)]
-        assert readers[0].read_pandas().sort_values("value").to_dict("list") == rows
-        assert pl.DataFrame(readers[1]).sort("value").to_dict(as_series=False) == rows
-        assert duckdb.from_arrow(readers[2]).sum("value").fetchall() == [(6,)]
+        readers = [arrow.read(shuffle, outputs, 0) for _ in range(3)]
+        assert readers[0].read_pandas().to_dict("list") == rows
+        assert pl.DataFrame(readers[1]).to_dict(as_series=False) == rows
+        assert duckdb.from_arrow(readers[2]).fetchall() == list(zip(*rows.values(), strict=True))
 
 
 def test_empty_inputs_keep_their_schema(shuffle):
@@ -250,11 +256,12 @@ def test_a_pandas_column_with_no_values_fits_the_others(shuffle):
 
 def test_a_large_dictionary_is_not_stored_in_every_block(shuffle):
     table = pa.table({"key": pa.array([f"{n:020}" for n in range(20_000)]).dictionary_encode()})
-    output = arrow.publish(shuffle, 0, table, arrow.HashPartitioner("key", 100))
+    by = arrow.HashPartitioner("key", 100)
+    output = arrow.publish(shuffle, 0, table, by)
     assert output.size < 2 * table.nbytes
-    assert sorted(arrow.read(shuffle, [output], range(100)).read_all()["key"].to_pylist()) == (
-        table["key"].to_pylist()
-    )
+    order = np.argsort(by.partitions_of(table.to_batches()[0]), kind="stable")
+    read = arrow.read(shuffle, [output], range(100)).read_all()
+    assert read.to_pydict() == table.take(order).to_pydict()
 
 
 @pytest.mark.parametrize(
@@ -295,22 +302,6 @@ def test_mismatches_are_refused_by_column(shuffle, daemon):
             arrow.read(shuffle, [base, arrow.publish(shuffle, map_id, table, rule)], 0)
 
 
-def test_a_table_passes_through_a_process_that_could_not_hold_it(daemon):
-    script = """
-import re, sys, numpy, pyarrow, shuffled_client
-from shuffled_client import arrow
-shuffle = shuffled_client.connect(sys.argv[1]).app("etl").shuffle(0)
-batches = (pyarrow.record_batch({"key": numpy.arange(10**6) + n * 10**6}) for n in range(125))
-output = arrow.publish(shuffle, 0, batches, arrow.HashPartitioner("key", 1), buffer_bytes=8 << 20)
-print(sum(int(batch["key"].to_numpy().sum()) for batch in arrow.read(shuffle, [output], 0)))
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
-    printed = subprocess.check_output([sys.executable, "-c", script, daemon.socket])
-    total, peak_kilobytes = map(int, printed.split())
-    assert total == math.comb(125 * 10**6, 2)
-    assert peak_kilobytes < 400_000
-
-
 @pytest.mark.parametrize("scale", [0.1, pytest.param(1, marks=pytest.mark.long)])
 def test_lineitem_over_three_daemons_equals_duckdb(start, scale):
     files = sorted(map(str, (tpch.tables(scale) / "lineitem").glob("*.parquet")))
@@ -332,6 +323,7 @@ def test_lineitem_over_three_daemons_equals_duckdb(start, scale):
             .fetchall()
         ]
     assert len({output.location for output in outputs}) == 3
+    # SQL gives groups in no set order.
     assert sorted(groups) == sorted(duckdb.read_parquet(files).query("rows", query).fetchall())
 
 

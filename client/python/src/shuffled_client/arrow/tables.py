@@ -1,6 +1,5 @@
 """Publishes a table by key, and reads a partition of many such tables."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,19 +14,22 @@ from shuffled_client.arrow._schemas import (
     require_same,
     with_types_of,
 )
+from shuffled_client.arrow._sources import source_of
 from shuffled_client.arrow.blocks import fetch_buffers, read_rows, write_rows
 from shuffled_client.arrow.partitioners import Partitioner
 from shuffled_client.shuffle import Shuffle
 from shuffled_client.values import Output
 from shuffled_client.writer import Writer
 
+_SAMPLES, _SAMPLE_ROWS = 8, 16
+
 
 @dataclass(frozen=True)
 class TableOutput(Output):
     """`schema` is None for a list of no batches, which fits any."""
 
-    schema: pa.Schema | None = field(repr=False, compare=False)
-    rule: str
+    schema: pa.Schema | None = field(repr=False, compare=False, kw_only=True)
+    rule: str = field(kw_only=True)
 
 
 def publish(
@@ -35,25 +37,27 @@ def publish(
 ) -> TableOutput:
     """Splits `data` into partitions, and stores it as one map output.
 
-    `data` is a table, a batch, a pandas or Polars frame, a reader, or an iterable of batches or
-    tables. It is handled `buffer_bytes` at a time. After a restart of the daemon a table or a frame
-    is published again, and a stream raises AbortedError. AlreadyExistsError.winner is a TableOutput
-    too, on the understanding that attempts at one map have the same schema and partitioner.
+    `data` is a table, a batch, a pandas or Polars frame, a DuckDB relation, a reader, or an
+    iterable of those. It is handled `buffer_bytes` at a time. After a restart of the daemon a
+    table, a batch or a frame is published again, and the others raise AbortedError.
+    AlreadyExistsError.winner is a TableOutput too, on the understanding that attempts at one map
+    have the same schema and partitioner.
     """
     errors.whole_number("buffer_bytes", buffer_bytes, 1, 2**31 - 1)
-    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "shape"):
-        data = _table_of(data)
-    schema, batches = _stream_of(data)
+    source = source_of(data, buffer_bytes)
+    schema = source.schema
     if schema is not None:
         schema = plain_schema(schema)
         by.check(schema)
 
     def write(writer: Writer) -> None:
-        for batch in _resized(_checked(batches, schema), buffer_bytes):
+        for batch in _gathered(
+            _checked_parts(source.batches(), schema, buffer_bytes), buffer_bytes
+        ):
             write_rows(writer, batch, by.partitions_of(batch))
 
     try:
-        if isinstance(data, pa.Table):
+        if source.can_be_read_again:
             output = shuffle.publish_with(map_id, by.partitions, write)
         else:
             with shuffle.writer(map_id, by.partitions) as writer:
@@ -73,7 +77,7 @@ def read(
     schema: pa.Schema | None = None,
     timeout: float | None = None,
 ) -> pa.RecordBatchReader:
-    """Streams the rows of a partition. Each map's rows keep their order; maps are in no set order.
+    """Streams the rows of a partition: in the order of `outputs`, and then in each map's own.
 
     All outputs must have one schema, which `schema` gives if none of them knows it.
     """
@@ -95,7 +99,6 @@ def read(
             require_same(own, f"map {output.map_id}", expected, source)
     if expected is None:
         raise errors.InvalidArgumentError("no output has a schema, so pass one")
-    listed.sort(key=lambda output: output.location.node_id)
     chunks = fetch_buffers(shuffle, listed, partition, timeout)
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -106,40 +109,21 @@ def read(
     return pa.RecordBatchReader.from_batches(expected, batches())
 
 
-def _table_of(data: Any) -> pa.Table:
-    if type(data).__module__.partition(".")[0] == "pandas":
-        # Frames would otherwise differ in schema by whether their index is a plain range.
-        has_named_index = any(name is not None for name in data.index.names)
-        return pa.Table.from_pandas(data, preserve_index=has_named_index)
-    return data if isinstance(data, pa.Table) else pa.table(data)
-
-
-def _stream_of(data: Any) -> tuple[pa.Schema | None, Iterable[pa.RecordBatch]]:
-    if isinstance(data, pa.Table):
-        # A list, so that it can be published again.
-        return data.schema, data.to_batches()
-    if hasattr(data, "__arrow_c_stream__"):
-        is_reader = isinstance(data, pa.RecordBatchReader)
-        reader = data if is_reader else pa.RecordBatchReader.from_stream(data)
-        return reader.schema, reader
-    if isinstance(data, str | bytes | dict) or not isinstance(data, Iterable):
-        raise TypeError(f"data must be a table or a stream of batches, not {type(data).__name__}")
-    tables = map(_table_of, data)
-    first = next(tables, None)
-    if first is None:
-        return None, ()
-    every = itertools.chain([first], tables)
-    return first.schema, (batch for table in every for batch in table.to_batches())
-
-
-def _checked(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _checked_parts(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, size: int
+) -> Iterator[pa.RecordBatch]:
+    """A large batch is cut first, or it would be copied whole."""
     for number, batch in enumerate(batches):
-        plain = conformed(plain_batch(batch), f"batch {number}", schema, "the first")
-        yield plain.replace_schema_metadata(None)
+        whole = sum(map(_plain_bytes, batch.columns, plain_schema(batch.schema).types))
+        rows = max(1, batch.num_rows * size // max(whole, 1))
+        for start in range(0, max(batch.num_rows, 1), rows):
+            part = plain_batch(batch.slice(start, rows))
+            fitted = conformed(part, f"batch {number}", schema, "the first")
+            yield fitted.replace_schema_metadata(None)
 
 
-def _resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    """Small batches would make tiny blocks, and large ones would be copied whole."""
+def _gathered(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Small batches would make tiny blocks."""
     waiting: list[pa.RecordBatch] = []
     waiting_bytes = 0
     for batch in batches:
@@ -147,13 +131,22 @@ def _resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Record
         if waiting and waiting_bytes + batch_bytes > size:
             yield from _joined(waiting)
             waiting, waiting_bytes = [], 0
-        if batch_bytes > size:
-            rows = max(1, batch.num_rows * size // batch_bytes)
-            yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
-        elif batch.num_rows:
+        if batch.num_rows:
             waiting.append(batch)
             waiting_bytes += batch_bytes
     yield from _joined(waiting)
+
+
+def _plain_bytes(column: pa.Array, kind: pa.DataType) -> int:
+    """Views may share their bytes, so their size as plain strings is judged from a sample."""
+    if column.type == kind:
+        return int(column.nbytes)
+    if pa.types.is_dictionary(kind):
+        return int(column.indices.nbytes)
+    starts = range(0, len(column), len(column) // _SAMPLES + 1)
+    samples = [pa.concat_arrays([column.slice(start, _SAMPLE_ROWS)]) for start in starts]
+    size = sum(sample.cast(kind).nbytes for sample in samples)
+    return int(size * len(column) / max(sum(map(len, samples)), 1))
 
 
 def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
