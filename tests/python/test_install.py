@@ -17,6 +17,7 @@ with shuffled_client.local_cluster(nodes=2) as nodes:
     with nodes[0].connect() as first, nodes[1].connect() as second:
         output = first.app("etl").shuffle(0).publish(map_id=7, blocks=[b"", b"far" * 10**6])
         (block,) = second.app("etl").shuffle(0).fetch([output], partition=1)
+        assert block.data == b"far" * 10**6
         print(block.map_id, len(block.data))
 """
 ENGINES = """
@@ -27,8 +28,10 @@ with shuffled_client.local_cluster(nodes=1) as nodes:
     loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(processes=False, **loopback):
         frame = dask.datasets.timeseries(end="2000-01-03", seed=1)
-        ours = shuffled_dask.shuffle(frame, "name").compute().sort_index()
-        pandas.testing.assert_frame_equal(ours, frame.compute(), check_freq=False)
+        ours, whole = (
+            rows.compute().sort_values("name", kind="stable")
+            for rows in (shuffled_dask.shuffle(frame, "name"), frame))
+        pandas.testing.assert_frame_equal(ours, whole, check_freq=False)
         print(len(ours))
 """
 

@@ -2,7 +2,8 @@
 
 import itertools
 import pickle
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,12 @@ import pandas as pd
 import pyarrow as pa
 from dask.dataframe.dispatch import concat
 
-from shuffled_client import Chunk, InvalidArgumentError, Writer
+from shuffled_client import Block, InvalidArgumentError, Writer
 from shuffled_client.arrow import HashPartitioner
+from shuffled_client.arrow._pandas import array_of
 from shuffled_client.arrow.blocks import group_rows, write_rows
 from shuffled_client.arrow.partitioners import Partitions
+from shuffled_dask import layouts
 
 _PICKLE_OPCODE = b"\x80"
 
@@ -40,6 +43,9 @@ def partitions_of(frame: pd.DataFrame, keys: Sequence[Key], count: int) -> Parti
         values = key.values_in(frame)
         try:
             column = pa.array(values, from_pandas=True)
+            if pa.types.is_temporal(column.type) and values.dtype == object:
+                # A time that is cut to a date here would miss its equal from another partition.
+                array_of(pd.Series(values, dtype=object), key.label)
             if key.as_float:
                 column = column.cast(pa.float64(), safe=False)
         except (pa.ArrowException, TypeError, OverflowError) as cause:
@@ -52,42 +58,67 @@ def partitions_of(frame: pd.DataFrame, keys: Sequence[Key], count: int) -> Parti
     return np.concatenate([np.empty(0, np.uint32), *map(by.partitions_of, batches)])
 
 
-def write_frame(
-    writer: Writer, frame: pd.DataFrame, partitions: Partitions, count: int, meta: Any
-) -> None:
-    """`meta` has the types that the reader will give to Arrow's columns."""
-    if _suits_arrow(frame, meta):
-        arrays = [pa.array(values, from_pandas=False) for values in _columns_of(frame)]
-        table = pa.table(arrays, names=[str(number) for number in range(len(arrays))])
-        done = 0
-        for batch in table.combine_chunks().to_batches():
-            write_rows(writer, batch, partitions[done : done + batch.num_rows])
-            done += batch.num_rows
+def write_frame(writer: Writer, frame: pd.DataFrame, partitions: Partitions) -> None:
+    coded = layouts.with_codes(frame)
+    table = _table_of(coded)
+    if table is None:
+        order, runs = group_rows(partitions)
+        for partition, start, length in runs:
+            rows = layouts.rows_of(coded, order[start : start + length])
+            writer.write(partition, pickle.dumps(rows, 5))
         return
-    order, runs = group_rows(partitions)
-    # `meta` may not know the categories, so every partition learns them from every map.
-    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in _types_of(frame)):
-        runs += [(empty, 0, 0) for empty in set(range(count)) - {run[0] for run in runs}]
-    for partition, start, length in runs:
-        writer.write(partition, pickle.dumps(frame.take(order[start : start + length]), 5))
+    done = 0
+    for batch in table.combine_chunks().to_batches():
+        write_rows(writer, batch, partitions[done : done + batch.num_rows])
+        done += batch.num_rows
 
 
-def read_frame(chunks: Iterable[Chunk], meta: pd.DataFrame) -> pd.DataFrame:
-    frames, batches = [], []
-    for _, group in itertools.groupby(chunks, lambda chunk: chunk.map_id):
-        parts = [chunk.data for chunk in group]
-        block = parts[0] if len(parts) == 1 else b"".join(parts)
-        if block[:1] == _PICKLE_OPCODE:
-            frames.append(pickle.loads(block))
+def read_frame(
+    blocks: Iterable[Block], layout_by_map: Mapping[int, pd.DataFrame], meta: pd.DataFrame
+) -> pd.DataFrame:
+    """The rows keep the order of their blocks. Maps with no layout of their own have `meta`'s."""
+
+    def layout_of(block: Block) -> pd.DataFrame:
+        return layout_by_map.get(block.map_id, meta)
+
+    frames = []
+    for _, run in itertools.groupby(blocks, lambda block: id(layout_of(block))):
+        alike = deque(run)
+        layout = layout_of(alike[0])
+        parts = _coded_frames(filter(None, _drained(alike)), layout)
+        if parts:
+            frames.append(layouts.with_categories(_concatenated(parts), layout))
+        elif layouts.categorical_places(layout):
+            # Every partition learns every map's categories, as in Dask's own shuffle.
+            frames.append(layout.copy())
+    return _concatenated(frames) if frames else meta.copy()
+
+
+def _drained(blocks: deque[Block]) -> Iterator[bytes]:
+    """So that each pickle is freed once it has been loaded."""
+    while blocks:
+        yield blocks.popleft().data
+
+
+def _coded_frames(blocks: Iterable[bytes], layout: pd.DataFrame) -> list[pd.DataFrame]:
+    frames: list[pd.DataFrame] = []
+    for is_pickled, run in itertools.groupby(blocks, lambda block: block[:1] == _PICKLE_OPCODE):
+        if is_pickled:
+            frames.extend(map(pickle.loads, run))
             continue
-        source = pa.BufferReader(block)
-        while source.tell() < len(block):
-            batches.extend(pa.ipc.open_stream(source))
-    if batches:
-        frames.append(_frame_of(pa.Table.from_batches(batches), meta))
-    if len(frames) > 1:
-        return concat(frames, uniform=True)
-    return frames[0] if frames else meta.copy()
+        batches = []
+        for block in run:
+            source = pa.BufferReader(block)
+            while source.tell() < len(block):
+                batches.extend(pa.ipc.open_stream(source))
+        frames.append(_frame_of(pa.Table.from_batches(batches), layouts.with_codes(layout)))
+    return frames
+
+
+def _concatenated(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    # Dask unites categories, but only of columns that are categorical throughout.
+    shapes = {(*frame.columns, *layouts.categorical_places(frame)) for frame in frames}
+    return concat(frames, uniform=True) if len(shapes) == 1 else pd.concat(frames)
 
 
 def _columns_of(frame: pd.DataFrame) -> list[Any]:
@@ -99,36 +130,35 @@ def _columns_of(frame: pd.DataFrame) -> list[Any]:
     ]
 
 
-def _types_of(frame: pd.DataFrame) -> list[Any]:
-    return [*frame.dtypes, frame.index.dtype]
+def _table_of(frame: pd.DataFrame) -> pa.Table | None:
+    """None unless Arrow gives back the same frame."""
 
-
-def _suits_arrow(frame: pd.DataFrame, meta: pd.DataFrame) -> bool:
     def is_faithful(dtype: Any) -> bool:
         if isinstance(dtype, np.dtype):
-            return dtype.kind in "biufmM" and dtype.itemsize <= 8
+            return dtype.kind in "biufmM" and dtype.itemsize <= 8 and dtype.isnative
         return isinstance(dtype, pd.StringDtype | pd.DatetimeTZDtype) or (
             dtype.kind in "biuf" and (hasattr(dtype, "__from_arrow__"))
         )
 
-    return (
-        all(map(is_faithful, _types_of(frame)))
-        and frame.columns.equals(meta.columns)
-        and frame.index.names == meta.index.names
-        and _types_of(frame) == _types_of(meta)
-    )
+    if isinstance(frame.index, pd.MultiIndex) or not all(map(is_faithful, layouts.types_of(frame))):
+        return None
+    try:
+        arrays = [pa.array(values, from_pandas=False) for values in _columns_of(frame)]
+    except UnicodeEncodeError:
+        return None
+    return pa.table(arrays, names=[str(number) for number in range(len(arrays))])
 
 
-def _frame_of(table: pa.Table, meta: pd.DataFrame) -> pd.DataFrame:
+def _frame_of(table: pa.Table, layout: pd.DataFrame) -> pd.DataFrame:
     *columns, index = (
         _writable(column.to_numpy())
         if isinstance(dtype, np.dtype)
         else dtype.__from_arrow__(column)
-        for column, dtype in zip(table.columns, _types_of(meta), strict=True)
+        for column, dtype in zip(table.columns, layouts.types_of(layout), strict=True)
     )
-    index = pd.Index(index, name=meta.index.name, copy=False)
+    index = pd.Index(index, name=layout.index.name, copy=False)
     frame = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
-    frame.columns = meta.columns
+    frame.columns = layout.columns
     return frame
 
 

@@ -15,11 +15,11 @@ from dask.dataframe.dispatch import make_meta, meta_nonempty
 from dask.delayed import Delayed
 from distributed import Client, as_completed, get_client
 
-from shuffled_client import InvalidArgumentError, Output
+from shuffled_client import InvalidArgumentError
 from shuffled_client.errors import whole_number
 from shuffled_dask import keeper, tasks
 from shuffled_dask.frames import Key, partitions_of
-from shuffled_dask.tasks import Owner, Side
+from shuffled_dask.tasks import Owner, Side, Stored
 
 Labels = Hashable | Sequence[Hashable]
 
@@ -35,7 +35,7 @@ def shuffle(
     ignore_index: bool = False,
     client: Client | None = None,
 ) -> dd.DataFrame:
-    """Like `frame.shuffle(on)`: rows with equal keys end in one partition.
+    """Like `frame.shuffle(on)`: rows with equal keys end in one partition, in input order.
 
     It returns once `frame` has been computed and stored. The stored rows are removed when the
     result, and all that was made from it, has been released.
@@ -105,7 +105,7 @@ def _partition_count(chosen: int | None, *frames: dd.DataFrame) -> int:
         if not isinstance(frame, dd.DataFrame):
             raise TypeError(f"expected a Dask DataFrame, not {type(frame).__name__}")
     count = max(frame.npartitions for frame in frames) if chosen is None else chosen
-    return whole_number("npartitions", count, 1, 2**32 - 1)
+    return whole_number("npartitions", count, 1, 2**32 - 2)
 
 
 def _meta(frame: dd.DataFrame) -> pd.DataFrame:
@@ -169,43 +169,43 @@ def _exchange(
     return result
 
 
-def _run_maps(client: Client, sides: Sequence[tuple[dd.DataFrame, Side]]) -> list[list[Output]]:
+def _run_maps(client: Client, sides: Sequence[tuple[dd.DataFrame, Side]]) -> list[list[Stored]]:
     owner = sides[0][1].owner
     # Dask fuses these with the steps that make the partitions.
     maps = [
         frame.map_partitions(_Map(side), meta=(None, object), **_AS_THEY_ARE)
         for frame, side in sides
     ]
-    outputs: list[list[Output]] = [[] for _ in sides]
+    outputs: list[list[Stored]] = [[] for _ in sides]
     known = set()
     futures = client.compute([part for side in maps for part in side.to_delayed()])
     try:
         for batch in as_completed(futures).batches():
-            for future, (side, output) in zip(batch, client.gather(list(batch)), strict=True):
-                outputs[side].append(output)
+            for future, (side, stored) in zip(batch, client.gather(list(batch)), strict=True):
+                outputs[side].append(stored)
+                if stored.output.location not in known:
+                    known.add(stored.output.location)
+                    client.run_on_scheduler(keeper.keep, owner, [stored.output])
                 future.release()
-                if output.location not in known:
-                    known.add(output.location)
-                    client.run_on_scheduler(keeper.keep, owner, [output.location])
     finally:
         client.cancel(futures)
-    return [sorted(found, key=lambda out: (out.location.node_id, out.map_id)) for found in outputs]
+    return [sorted(found, key=lambda stored: stored.output.map_id) for found in outputs]
 
 
 class _Map:
     def __init__(self, side: Side) -> None:
         self._side = side
 
-    def __call__(self, frame: pd.DataFrame, partition_info: Any = None) -> tuple[int, Output]:
-        output = tasks.publish_partition(frame, self._side, partition_info["number"])
-        return self._side.shuffle_id, output
+    def __call__(self, frame: pd.DataFrame, partition_info: Any = None) -> tuple[int, Stored]:
+        stored = tasks.publish_partition(frame, self._side, partition_info["number"])
+        return self._side.shuffle_id, stored
 
 
 class _Plan:
     """Not a dataclass or a list, which Dask would search for tasks."""
 
     def __init__(
-        self, stored: Sequence[tuple[Side, list[Output]]], combine: Callable[..., pd.DataFrame]
+        self, stored: Sequence[tuple[Side, list[Stored]]], combine: Callable[..., pd.DataFrame]
     ) -> None:
         self.stored = stored
         self.combine = combine
