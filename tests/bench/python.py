@@ -26,6 +26,9 @@ from tools.dask_cluster import dask_cluster
 PARTITIONS = 64
 COLUMNS = 8
 ROWS = 10**9 // (PARTITIONS * COLUMNS * 8)
+# About ten rows for each, so that their order can be compared.
+KEYS = PARTITIONS * ROWS // 10
+MIXER = np.uint64(0x9E3779B97F4A7C15)
 SHUFFLES: dict[str, Callable[[Any], Any]] = {
     "ours": lambda frame: shuffled_dask.shuffle(frame, "key"),
     "theirs": lambda frame: frame.shuffle("key", shuffle_method="p2p"),
@@ -40,16 +43,29 @@ FETCH_SECONDS = 2
 def make_partition(number: int) -> pd.DataFrame:
     random = np.random.default_rng(number)
     values = {f"value{column}": random.random(ROWS) for column in range(1, COLUMNS)}
-    return pd.DataFrame({"key": random.integers(0, 2**40, ROWS), **values})
+    return pd.DataFrame({"key": random.integers(0, KEYS, ROWS), **values})
 
 
-def checksum(frame: pd.DataFrame) -> pd.Series:
-    """Of every column, so that Dask can leave none out."""
-    sums = [frame[column].to_numpy().view(np.uint64).sum() for column in frame.columns]
-    return pd.Series([len(frame), *sums], dtype=np.uint64).to_frame().T
+def checksum(frame: pd.DataFrame) -> pd.DataFrame:
+    """Of whole rows, so that Dask can leave no column out, and values cannot change rows.
+
+    The two shuffles put keys in different partitions, so the rows' sum is all that they share.
+    """
+    rows = frame.index.to_numpy().astype(np.uint64)
+    for column in frame.columns:
+        rows *= MIXER
+        rows ^= frame[column].to_numpy().view(np.uint64)
+    return pd.DataFrame([[len(frame), rows.sum()]], dtype=np.uint64)
 
 
-def run_shuffle(client: Client, how: str, daemons: list[Daemon]) -> tuple[Run, float, Any]:
+def key_digests(frame: pd.DataFrame) -> pd.DataFrame:
+    """As `checksum`, with each row's place among those of its key, which shows order and splits."""
+    return checksum(frame.assign(place=frame.groupby("key").cumcount()))
+
+
+def run_shuffle(
+    client: Client, how: str, daemons: list[Daemon], digest: Callable[[Any], Any]
+) -> tuple[Run, float, Any]:
     """Returns what all processes spent, the workers' own peak megabytes, and the checksums."""
     workers = list(client.run(os.getpid).values())
     # The scheduler is in this process.
@@ -57,7 +73,7 @@ def run_shuffle(client: Client, how: str, daemons: list[Daemon]) -> tuple[Run, f
     frame = dd.from_map(make_partition, range(PARTITIONS), meta=make_partition(0).iloc[:0])
     meta = checksum(make_partition(0))
     with metered(workers) as own, metered(workers + others, gigabytes=1) as run:
-        sums = SHUFFLES[how](frame).map_partitions(checksum, meta=meta).compute()
+        sums = SHUFFLES[how](frame).map_partitions(digest, meta=meta).compute()
     return run, own.peak_megabytes, sums.to_numpy().sum(axis=0).tolist()
 
 
@@ -70,9 +86,12 @@ def measure_dask(work: Path, daemons: list[Daemon], rounds: int) -> list[Row]:
             progress(f"Dask: round {number} of {rounds}" if number else "Dask: warm-up")
             for how, client in zip(SHUFFLES, (first, second), strict=True):
                 with client.as_current():
-                    outcomes[how].append(run_shuffle(client, how, daemons))
+                    # Grouping would outweigh the shuffle, so it is left to the warm-up.
+                    digest = checksum if number else key_digests
+                    outcomes[how].append(run_shuffle(client, how, daemons, digest))
                 time.sleep(1)
-    if len({str(sums) for each in outcomes.values() for _, _, sums in each}) != 1:
+    ours, theirs = ([sums for _, _, sums in outcomes[how]] for how in SHUFFLES)
+    if ours != theirs:
         raise CommandError("the two shuffles gave different results")
     runs = [[run for run, _, _ in outcomes[how][1:]] for how in SHUFFLES]
     peaks = [[peak for _, peak, _ in outcomes[how][1:]] for how in SHUFFLES]
@@ -103,13 +122,26 @@ def fetch_rate(daemon: Daemon, outputs: list[shuffled_client.Output], readers: i
         return size / (time.perf_counter() - started) / 1e6
 
 
+def require_blocks(
+    daemon: Daemon, outputs: list[shuffled_client.Output], blocks: list[bytes]
+) -> None:
+    """The timed fetches only count bytes, as the C++ client's do."""
+    with shuffled_client.connect(daemon.socket) as client:
+        fetched = client.app("bench").shuffle(0).fetch(outputs, range(len(blocks)))
+        expected = ((output.map_id, *block) for output in outputs for block in enumerate(blocks))
+        if any(got != wanted for got, wanted in itertools.zip_longest(fetched, expected)):
+            raise CommandError("a fetch gave other blocks than were published")
+
+
 def measure_fetch(reader: Daemon, source: Daemon, rounds: int) -> list[Row]:
     places = {"remote fetch": reader, "local fetch": source}
     rates: dict[tuple[str, str, int], list[float]] = {}
     with shuffled_client.connect(source.socket) as client:
         shuffle = client.app("bench").shuffle(0)
-        blocks = [os.urandom(BLOCK_BYTES)] * BLOCKS_IN_MAP
+        blocks = [os.urandom(BLOCK_BYTES) for _ in range(BLOCKS_IN_MAP)]
         outputs = [shuffle.publish(map_id, blocks) for map_id in range(MAPS)]
+        for daemon in places.values():
+            require_blocks(daemon, outputs, blocks)
         for number, readers in itertools.product(range(rounds), READERS):
             progress(f"fetch: round {number + 1} of {rounds}, {readers} reading")
             shape = ["--block-size", BLOCK_BYTES, "--threads", readers, "--in-flight", IN_FLIGHT]
