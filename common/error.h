@@ -44,6 +44,8 @@ struct Error {
   std::optional<Output> winner;
   // Under which the daemons have logged a failed fetch.
   std::string id;
+  // The time for retries was spent in waiting for this, so it is not tried again.
+  bool was_waited_out = false;
 };
 
 template <typename T>

@@ -87,8 +87,9 @@ Result<std::size_t> read_full(int descriptor, MutableBytes into) {
   return done;
 }
 
-Result<std::string> read_file(const std::filesystem::path& path, std::size_t limit) {
-  const auto file = open_file(path, O_RDONLY);
+Result<std::string> read_file(const std::filesystem::path& path, std::size_t limit,
+                              int more_flags) {
+  const auto file = open_file(path, O_RDONLY | more_flags);
   SHUFFLED_TRY(file);
   std::string content;
   std::array<std::byte, 4 * kKiB> chunk{};
@@ -99,6 +100,13 @@ Result<std::string> read_file(const std::filesystem::path& path, std::size_t lim
     if (*count < chunk.size()) return content;
   }
   return fail(Code::kInvalidArgument, "{} is larger than {}", path.string(), format_size(limit));
+}
+
+bool is_still_at(const Descriptor& file, const std::filesystem::path& path) {
+  struct stat opened{};
+  struct stat named{};
+  return ::fstat(file.get(), &opened) == 0 && ::lstat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
 Result<Descriptor> lock_file(const std::filesystem::path& path) {

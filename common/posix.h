@@ -64,7 +64,11 @@ Status write_all(int descriptor, Bytes bytes);
 // Fills `into` unless the file ends first, and returns the bytes read.
 Result<std::size_t> read_full(int descriptor, MutableBytes into);
 
-Result<std::string> read_file(const std::filesystem::path& path, std::size_t limit = kMiB);
+Result<std::string> read_file(const std::filesystem::path& path, std::size_t limit = kMiB,
+                              int more_flags = 0);
+
+// False once the file has been deleted, moved or replaced.
+bool is_still_at(const Descriptor& file, const std::filesystem::path& path);
 
 // Takes an exclusive lock that lasts as long as the descriptor. kFailedPrecondition if it is held.
 Result<Descriptor> lock_file(const std::filesystem::path& path);

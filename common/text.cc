@@ -41,14 +41,11 @@ constexpr auto kSizeSpellings = std::to_array<Unit>({
 constexpr auto kTimeUnits = std::to_array<Unit>(
     {{"d", 86'400'000}, {"h", 3'600'000}, {"min", 60'000}, {"s", 1'000}, {"ms", 1}});
 constexpr auto kTimeSpellings = std::to_array<Unit>({
-    {"", 1'000},
-    {"ms", 1},
-    {"s", 1'000},
-    {"sec", 1'000},
-    {"m", 60'000},
-    {"min", 60'000},
-    {"h", 3'600'000},
-    {"d", 86'400'000},
+    {"", 1'000},       {"ms", 1},           {"s", 1'000},         {"sec", 1'000},
+    {"secs", 1'000},   {"second", 1'000},   {"seconds", 1'000},   {"m", 60'000},
+    {"min", 60'000},   {"mins", 60'000},    {"minute", 60'000},   {"minutes", 60'000},
+    {"h", 3'600'000},  {"hr", 3'600'000},   {"hour", 3'600'000},  {"hours", 3'600'000},
+    {"d", 86'400'000}, {"day", 86'400'000}, {"days", 86'400'000},
 });
 
 std::optional<std::uint64_t> parse_quantity(std::string_view text, std::span<const Unit> units) {
@@ -66,6 +63,21 @@ std::optional<std::uint64_t> parse_quantity(std::string_view text, std::span<con
   const double value = number * static_cast<double>(unit->factor);
   if (value > 0x1p53 || (unit->factor == 1 && value != std::floor(value))) return std::nullopt;
   return static_cast<std::uint64_t>(std::llround(value));
+}
+
+// Only a number that stands alone may go without a unit: "1h30" could be minutes or seconds.
+std::optional<std::uint64_t> parse_milliseconds(std::string_view text) {
+  if (const auto alone = parse_quantity(text, kTimeSpellings)) return alone;
+  std::optional<std::uint64_t> total;
+  while (!text.empty()) {
+    const std::size_t end =
+        text.find_first_of("0123456789", text.find_first_not_of("0123456789. \t"));
+    const auto part = parse_quantity(text.substr(0, end), std::span(kTimeSpellings).subspan(1));
+    if (!part || total > std::uint64_t{1} << 53) return std::nullopt;
+    total = total.value_or(0) + *part;
+    text.remove_prefix(std::min(end, text.size()));
+  }
+  return total;
 }
 
 std::string format_exact(std::uint64_t value, std::span<const Unit> units) {
@@ -143,11 +155,11 @@ Result<std::uint64_t> parse_size(std::string_view text) {
 Result<std::chrono::milliseconds> parse_duration(std::string_view text) {
   // Clocks count nanoseconds in 63 bits, and some timeouts are kept as 32 bits of seconds.
   constexpr std::chrono::milliseconds kLongest = std::chrono::years(100);
-  const auto count = parse_quantity(text, kTimeSpellings);
+  const auto count = parse_milliseconds(text);
   if (count && std::cmp_less_equal(*count, kLongest.count())) {
     return std::chrono::milliseconds(*count);
   }
-  return fail(Code::kInvalidArgument, "'{}' is not a duration; write it like 500ms, 30s or 2h",
+  return fail(Code::kInvalidArgument, "'{}' is not a duration; write it like 500ms, 30s or 1h30m",
               text);
 }
 

@@ -23,7 +23,7 @@ std::string to_hex(Bytes bytes);
 // in the JVM and Spark. "kB", "MB", "GB" and "TB" are powers of 1,000. Case is ignored.
 Result<std::uint64_t> parse_size(std::string_view text);
 
-// "250ms", "30s", "30 min", "2h", "1d". A bare number is seconds.
+// "250ms", "30s", "30 min", "2 hours", "1h30m". A bare number is seconds. Case is ignored.
 Result<std::chrono::milliseconds> parse_duration(std::string_view text);
 
 // Rounded: "1.5 GiB".

@@ -26,7 +26,10 @@ TEST_CASE("durations are read as people write them") {
   CHECK(must(parse_duration("0.25")) == 250ms);
   CHECK(must(parse_duration("30 min")) == 30min);
   CHECK(must(parse_duration("7d")) == 168h);
-  for (const char* text : {"soon", "-1s", "5 fortnights", "9999999d"}) {
+  CHECK(must(parse_duration("1h30m")) == 90min);
+  CHECK(must(parse_duration(" 1 Hour 0.5 MIN 250ms ")) == 3630250ms);
+  for (const char* text :
+       {"1h30", "30 1h", "1h-5m", "h30m", "", "soon", "-1s", "5 fortnights", "9999999d"}) {
     CHECK_FALSE(parse_duration(text));
   }
 }

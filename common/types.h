@@ -63,6 +63,7 @@ struct Output {
   MapId map_id;
   std::uint32_t partition_count = 0;
   std::uint64_t size = 0;
+  std::uint64_t commit_id = 0;
 
   bool operator==(const Output&) const = default;
 };

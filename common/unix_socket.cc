@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "common/path_trust.h"
+
 namespace shuffled {
 namespace {
 
@@ -30,6 +32,20 @@ struct DescriptorMessage {
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr header{};
 };
+
+Status check_listener(const Descriptor& socket, const fs::path& path) {
+  ucred listener{};
+  socklen_t size = sizeof listener;
+  if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &listener, &size) != 0) {
+    return fail_errno(errno, "cannot tell whose socket it is");
+  }
+  const Status safe = is_us_or_root(listener.uid) ? Status() : check_not_plantable(path);
+  if (safe) return {};
+  return fail(Code::kPermissionDenied,
+              "the socket {} is served by another user, uid {}, and {}; run as that user, or give "
+              "the daemon a directory that root has made for it",
+              path.string(), listener.uid, safe.error().message);
+}
 
 }  // namespace
 
@@ -69,19 +85,23 @@ Result<sockaddr_un> unix_address(const fs::path& path) {
   return address;
 }
 
-Result<Descriptor> connect_unix(const fs::path& path) {
+Result<Descriptor> connect_unix(const fs::path& path, std::chrono::milliseconds patience) {
   const auto address = unix_address(path);
   SHUFFLED_TRY(address);
   Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!socket) return fail_errno(errno, "cannot create a socket");
-  const timeval patience{.tv_sec = 10};
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  const timeval limit{patience.count() / 1000, patience.count() % 1000 * 1000};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
   const auto* generic = reinterpret_cast<const sockaddr*>(&*address);
-  if (TEMP_FAILURE_RETRY(::connect(socket.get(), generic, sizeof *address)) == 0) return socket;
+  if (TEMP_FAILURE_RETRY(::connect(socket.get(), generic, sizeof *address)) == 0) {
+    SHUFFLED_TRY(check_listener(socket, path));
+    return socket;
+  }
   const int number = errno;
   Failure failure = fail_errno(number, std::format("cannot connect to {}", path.string()));
   if (number != EACCES) failure.error().code = Code::kUnavailable;
+  failure.error().was_waited_out = number == EAGAIN;
   return failure;
 }
 
@@ -100,7 +120,10 @@ Status send_descriptor(int socket, const Descriptor& descriptor) {
 Result<Descriptor> receive_descriptor(int socket) {
   DescriptorMessage message;
   if (TEMP_FAILURE_RETRY(::recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC)) < 0) {
-    return fail_errno(errno, "cannot receive a descriptor");
+    if (errno != EAGAIN) return fail_errno(errno, "cannot receive a descriptor");
+    return Failure(Error{.code = Code::kUnavailable,
+                         .message = "the daemon did not answer on its window socket",
+                         .was_waited_out = true});
   }
   const cmsghdr* control = CMSG_FIRSTHDR(&message.header);
   if (control == nullptr || control->cmsg_type != SCM_RIGHTS) {

@@ -3,6 +3,7 @@
 
 #include <sys/un.h>
 
+#include <chrono>
 #include <filesystem>
 
 #include "common/error.h"
@@ -24,8 +25,10 @@ bool is_own_directory(const std::filesystem::path& path);
 
 Result<sockaddr_un> unix_address(const std::filesystem::path& path);
 
-// Connecting, and later sends and receives, give up after a few seconds.
-Result<Descriptor> connect_unix(const std::filesystem::path& path);
+// Connecting, and later sends and receives, give up after `patience`. kPermissionDenied if the
+// listener is another ordinary user, at a path where any user could have put a socket.
+Result<Descriptor> connect_unix(const std::filesystem::path& path,
+                                std::chrono::milliseconds patience);
 
 Status send_descriptor(int socket, const Descriptor& descriptor);
 Result<Descriptor> receive_descriptor(int socket);

@@ -1,6 +1,7 @@
 #include "daemon/base/log.h"
 
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 #include <utility>
 
 #include "common/text.h"
+#include "daemon/base/log_writer.h"
 
 namespace shuffled::log {
 namespace {
@@ -23,11 +25,27 @@ constexpr const char* kJsonPattern =
 
 std::atomic<Format> format_in_use = Format::kText;
 
+class Sink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    {
+      // Not held while the line is written, since the writer logs too.
+      const std::scoped_lock lock(formatting_);
+      formatter_->format(message, line);
+    }
+    write_line({line.data(), line.size()});
+  }
+  void flush_() override {}
+
+  std::mutex formatting_;
+};
+
+// Never destroyed, since threads may log while the process exits.
 spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
-    spdlog::logger made("shuffled", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_pattern(kTextPattern, spdlog::pattern_time_type::utc);
-    return made;
+  static spdlog::logger& instance = [] -> spdlog::logger& {
+    auto* made = new spdlog::logger("shuffled", std::make_shared<Sink>());
+    made->set_pattern(kTextPattern, spdlog::pattern_time_type::utc);
+    return *made;
   }();
   return instance;
 }

@@ -16,7 +16,7 @@ void set_level(Level level);
 // Call it before any thread is started.
 void set_format(Format format);
 
-// Writes one line to standard error, with control characters escaped.
+// Writes one line to standard error, with control characters escaped. It never waits long.
 void write(Level level, std::string_view message);
 
 // A warning for a request that failed. Since anyone can cause those, a flood of them is cut short.

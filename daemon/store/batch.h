@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "common/types.h"
@@ -22,6 +23,10 @@ struct Selection {
   std::uint64_t generation = 0;
   // Only for the log.
   std::uint64_t fetch_id = 0;
+  // Empty, or one for each map id. 0 stands for any commit.
+  std::vector<std::uint64_t> commit_ids;
+  // If set, only what the node wrote under this former id will do.
+  std::string former_node_id;
 };
 
 // A row of the table. It is part of the peer protocol.

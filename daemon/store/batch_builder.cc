@@ -97,7 +97,7 @@ void BatchBuilder::make_copies() {
 const Descriptor& BatchBuilder::file_of(const Segment& segment) {
   if (const auto found = files_.find(&segment); found != files_.end()) return found->second;
   if (files_.size() == kMostOpenFiles) files_.clear();
-  return files_[&segment] = open_file(segment.path, O_RDONLY).value_or(Descriptor());
+  return files_[&segment] = open_file(segment.path, O_RDONLY | O_NOFOLLOW).value_or(Descriptor());
 }
 
 }  // namespace shuffled

@@ -2,74 +2,91 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "common/error.h"
-#include "common/posix.h"
-#include "daemon/store/directory_health.h"
+#include "daemon/store/data_directory.h"
+#include "daemon/store/identity.h"
+#include "daemon/store/node_file.h"
 
 namespace shuffled {
 
-struct DataDirectory {
-  std::filesystem::path path;
-  std::string id;
-  Descriptor lock;
-  // What is mounted there.
-  dev_t device = 0;
-  // If not, it stays out until a restart.
-  bool is_open = false;
-  std::unique_ptr<DirectoryHealth> health = std::make_unique<DirectoryHealth>();
+std::string current_boot_id();
 
-  std::filesystem::path segments() const { return path / "segments"; }
+struct DirectoryOptions {
+  std::vector<std::filesystem::path> directories;
+  std::optional<std::uint64_t> disk_reserve;
+  std::chrono::milliseconds disk_timeout = std::chrono::seconds(20);
+  // Tells a crash of the daemon, which loses nothing, from a crash of the machine.
+  std::string boot_id = current_boot_id();
+  // The node that this daemon was when it last ran, if that is known apart from the directories.
+  std::string last_node_id;
 };
 
+// To start: open(), read the segments, and settle().
 class DataDirectories {
  public:
-  // Creates what is missing, locks each directory, and works out the identity. `boot_id` tells a
-  // crash of the daemon, which loses nothing, from a crash of the machine.
-  static Result<DataDirectories> open(const std::vector<std::filesystem::path>& paths,
-                                      std::string boot_id);
+  using Job = std::function<Status()>;
 
-  // Saves the identity in every directory.
-  Status mark_running() const { return save(true); }
-  Status mark_stopped() const { return save(false); }
+  explicit DataDirectories(const DirectoryOptions& options);
 
-  // Takes back a directory that works again, and sets one up anew that was wiped. It may block.
+  // Creates what is missing, and locks each directory.
+  Status open();
+  // For a directory that has failed before settle(). A dead or hung disk costs only its own
+  // outputs. Any other failure is a mistake in the set-up, and is returned.
+  Status leave_out(std::size_t index, const Error& error);
+  // Works out the identity, given the ids that segments were written under, and saves it.
+  Status settle(const std::set<std::string>& ids_in_use);
+  // Says that all is on disk, so that a reboot does not change the generation.
+  Status mark_stopped() { return save(false); }
+
+  // Runs a job for each open directory, side by side, and returns their outcomes. One that hangs is
+  // left behind, so it must own all that it uses.
+  std::vector<Status> run_on_each(const std::function<Job(std::size_t index)>& job_for) const;
+
+  // Takes back a directory that works again, makes deleted files anew, and sets a directory up
+  // again that was wiped. It may block.
   void check();
 
   const std::vector<DataDirectory>& all() const { return directories_; }
-  const std::string& node_id() const { return node_id_; }
-  std::uint64_t generation() const { return changing_->generation; }
+  const Identity& identity() const { return identity_; }
+  const std::string& node_id() const { return identity_.node_id; }
+  std::uint64_t generation() const { return generation_; }
+
+  // The node that wrote a directory's segments that name none. Empty if it is not known.
+  std::string unlabelled_node_id(std::size_t index) const;
+  // Whether the others have been in use without it.
+  bool has_been_away(std::size_t index) const;
 
  private:
-  struct Changing {
-    std::atomic<std::uint64_t> generation = 0;
-    // Guards the directories' ids and locks.
-    std::mutex mutex;
+  struct State {
+    DirectoryHold hold;
+    std::optional<NodeFile> last_run;
+    std::string id;
   };
 
-  Status save(bool running) const;
-  Status renew(DataDirectory& wiped);
+  std::string place_of(const State& state) const;
+  bool may_have_lost_data(const NodeFile& last_run) const;
+  void choose_identity(const std::set<std::string>& ids_in_use);
+  Status save(bool running);
+  Status check_files(std::size_t index);
 
+  const DirectoryOptions options_;
   std::vector<DataDirectory> directories_;
-  std::string node_id_;
-  std::unique_ptr<Changing> changing_ = std::make_unique<Changing>();
-  // False if the disks have this identity already.
+  Identity identity_;
+  std::atomic<std::uint64_t> generation_ = 0;
+  // False if the disks have this generation already.
   bool must_be_saved_ = true;
-  std::string boot_id_;
+  // Guards states_ once the directories are settled, and is held while they are saved.
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<State>> states_;
 };
-
-// Writes a file there, and removes it.
-Status probe_directory(const DataDirectory& directory);
-
-std::string current_boot_id();
-
-// The error for a file that a later release wrote.
-Failure newer_format(const std::filesystem::path& path, std::uint64_t version);
 
 }  // namespace shuffled

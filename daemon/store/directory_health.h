@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <mutex>
 #include <string>
 
@@ -8,17 +9,24 @@
 
 namespace shuffled {
 
-// A directory that fails takes no new output while another will. One that hangs is not touched at
-// all. Safe to use from any thread.
+// A directory that fails or is full takes no new output while another will. One that hangs is not
+// touched at all. Safe to use from any thread.
 class DirectoryHealth : public Suspect {
  public:
+  static constexpr const char* kHangs =
+      "its disk has not answered within the 'disk_timeout' setting";
+
   bool is_hung() const { return stuck_threads.load(std::memory_order_relaxed) > 0; }
-  bool is_well() const { return !has_failed_ && !is_hung(); }
+  bool has_failed() const { return has_failed_; }
+  bool is_well() const { return !has_failed_ && !is_hung() && room_bytes > 0; }
 
   // Why it is set aside, or empty.
   std::string problem() const {
-    if (is_hung()) return "its disk has not answered within the 'disk_timeout' setting";
+    if (is_hung()) return kHangs;
     const std::scoped_lock lock(mutex_);
+    if (failure_.empty() && room_bytes == 0) {
+      return "it is full, but for what the 'disk_reserve' setting leaves to other programs";
+    }
     return failure_;
   }
 
@@ -38,6 +46,9 @@ class DirectoryHealth : public Suspect {
   // Of its file system. They are kept here, since asking for them can hang.
   std::atomic<std::uint64_t> free_bytes = 0;
   std::atomic<std::uint64_t> total_bytes = 0;
+  // What the daemon may still take of the free bytes, and what is being written there now.
+  std::atomic<std::uint64_t> room_bytes = UINT64_MAX;
+  std::atomic<std::uint64_t> claimed_bytes = 0;
 
  private:
   std::atomic<bool> has_failed_ = false;

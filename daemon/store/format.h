@@ -33,7 +33,10 @@ struct SegmentHeader {
   std::uint8_t owned_by_secret;
   std::uint8_t name_length;
   std::array<char, kMaxAppNameBytes> name;
-  std::array<std::byte, 187> reserved;
+  std::array<std::byte, 7> padding;
+  // 0 if it was not recorded.
+  std::uint64_t node_id;
+  std::array<std::byte, 172> reserved;
   std::uint32_t own_checksum;
 };
 static_assert(sizeof(SegmentHeader) == 512);
@@ -100,6 +103,12 @@ inline constexpr std::uint32_t kHeaderSeed = 0;
 // A commit record's seed uses its slot here. An index entry's uses the map id, plus its position.
 inline std::uint32_t seed_of(std::uint64_t segment_id, std::uint64_t slot_or_map_id) {
   return checksum_of_words(bytes_of_record(std::array{segment_id, slot_or_map_id}), 0);
+}
+
+// Clients keep it, so it must stay the same in every release.
+inline std::uint64_t commit_id_of(const CommitRecord& record) {
+  const auto [first, second] = std::bit_cast<std::array<std::uint64_t, 2>>(record.token);
+  return (first ^ second ^ record.unix_nanoseconds) | std::uint64_t{1} << 63;
 }
 
 inline std::uint64_t end_of(const CommitRecord& record) {

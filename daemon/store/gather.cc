@@ -114,6 +114,11 @@ class Gatherer {
 
   Status gather_output(const StoredOutput& output, Bytes mapped, const LikelyEntries& likely) {
     if (output.segment == nullptr) return fail(Code::kNotFound, "it was never committed there");
+    if (!is_selected(selection_, next_.map_index - selection_.from.map_index, output)) {
+      return fail(Code::kNotFound,
+                  "it is another commit than the one asked for, which is of another shuffle or "
+                  "node, or was removed or published anew");
+    }
     if (selection_.partitions.end > output.record.partition_count) {
       return fail(Code::kOutOfRange, "partition {} is out of range: the output has {} partitions",
                   selection_.partitions.end - 1, output.record.partition_count);

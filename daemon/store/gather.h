@@ -16,6 +16,14 @@ struct GatherParts {
   Splices* splices;
 };
 
+// Whether `output`, which has the map id at this position, is the commit that is wanted.
+inline bool is_selected(const Selection& selection, std::size_t position,
+                        const StoredOutput& output) {
+  const std::uint64_t wanted = selection.commit_ids.empty() ? 0 : selection.commit_ids[position];
+  if (wanted != 0) return wanted == format::commit_id_of(output.record);
+  return selection.former_node_id.empty() || selection.former_node_id == output.segment->node_id;
+}
+
 // Fills `into`, which has at least kMinBatchBytes. A failure after the first piece only ends the
 // batch early, and the next call reports it. May block on the disk.
 Result<BatchLayout> gather(const Shuffle& shuffle, const GatherParts& parts,

@@ -20,7 +20,7 @@ Result<std::shared_ptr<const Mapping>> MappingCache::get(const Segment& segment,
       return found->second.mapping;
     }
   }
-  const auto file = open_file(segment.path, O_RDONLY);
+  const auto file = open_file(segment.path, O_RDONLY | O_NOFOLLOW);
   SHUFFLED_TRY(file);
   // Address space is cheap, and mapping ahead of the file spares a new mapping as it grows.
   auto made =

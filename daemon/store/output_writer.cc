@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "daemon/base/log.h"
+#include "daemon/store/disk_room.h"
 #include "daemon/store/output_reader.h"
 
 namespace shuffled {
@@ -35,8 +36,8 @@ Status check_shape(const Pieces& pieces, std::uint32_t partition_count) {
   return {};
 }
 
-Committed outcome_for(const format::CommitToken& token, const format::CommitRecord& winner) {
-  return {winner.token == token, winner.partition_count, winner.size};
+Failure publish_again(const std::string& reason) {
+  return Failure(Error{Code::kAborted, Scope::kLocalDaemon, reason + "; publish it again"});
 }
 
 Failure set_aside(const DataDirectory& directory) {
@@ -47,14 +48,12 @@ Failure set_aside(const DataDirectory& directory) {
 }  // namespace
 
 OutputWriter::OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
-                           std::vector<const DataDirectory*> directories, MappingCache& mappings,
-                           Leftovers& leftovers)
+                           std::vector<const DataDirectory*> directories, Parts parts)
     : name_(name),
       app_(std::move(app)),
       shuffle_(std::move(shuffle)),
       directories_(std::move(directories)),
-      mappings_(mappings),
-      leftovers_(leftovers) {}
+      parts_(parts) {}
 
 OutputWriter::~OutputWriter() { return_segment(); }
 
@@ -76,13 +75,12 @@ Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::ui
   // A damaged output gives way, or an engine whose map ids repeat could never recompute it.
   const StoredOutput earlier = shuffle_->find(name_.map);
   if (earlier.segment != nullptr &&
-      (earlier.record.token == token || size != size_ || !is_damaged(earlier, mappings_))) {
-    return outcome_for(token, earlier.record);
+      (earlier.record.token == token || size != size_ || !is_damaged(earlier, parts_.mappings))) {
+    return outcome_for(token, earlier);
   }
   if (size != size_) {
-    return fail(Code::kAborted,
-                "the commit of map {} is for {} bytes, but {} arrived; publish it again",
-                name_.map.value(), size, size_);
+    return publish_again(std::format("the commit of map {} is for {} bytes, but {} arrived",
+                                     name_.map.value(), size, size_));
   }
   auto memory = app_.account().memory->reserve(kOutputCost, "another output");
   SHUFFLED_TRY(memory);
@@ -93,8 +91,7 @@ Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::ui
   SHUFFLED_TRY(record);
   if (struct stat status{};
       ::fstat(file_.get(), &status) == 0 && status.st_nlink == 0 && !shuffle_->is_removed()) {
-    return Failure(Error{Code::kAborted, Scope::kLocalDaemon,
-                         std::format("{} was deleted; publish it again", segment_->path.string())});
+    return publish_again(segment_->path.string() + " was deleted");
   }
   const std::uint32_t slots_before = segment_->used_slots;
   const auto winner = shuffle_->commit(*segment_, file_, *record, earlier,
@@ -106,11 +103,38 @@ Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::ui
   return outcome_for(token, *winner);
 }
 
+Committed OutputWriter::outcome_for(const format::CommitToken& token,
+                                    const StoredOutput& winner) const {
+  const format::CommitRecord& record = winner.record;
+  const std::string& node_id = winner.segment->node_id;
+  return {record.token == token, record.partition_count, record.size, format::commit_id_of(record),
+          node_id.empty() ? parts_.node_id : node_id};
+}
+
+std::uint64_t OutputWriter::held_by_user() const {
+  return app_.account().user->disk->used() / directories_.size();
+}
+
+// An output's size is not known beforehand, and one that runs out of room must start again.
+void OutputWriter::rank_directories() {
+  if (directories_.size() == 1) return;
+  const std::uint64_t held = held_by_user();
+  std::uint64_t ample = 0;
+  for (const DataDirectory* directory : directories_) {
+    if (directory->health->is_well()) ample = std::max(ample, room_in(*directory, held) / 2);
+  }
+  ample = std::min(ample, kGiB);
+  const auto unwell = std::ranges::stable_partition(
+      directories_, [](const DataDirectory* directory) { return directory->health->is_well(); });
+  std::stable_partition(directories_.begin(), unwell.begin(), [&](const DataDirectory* directory) {
+    return room_in(*directory, held) >= ample;
+  });
+}
+
 Status OutputWriter::take_segment() {
   if (shuffle_->is_removed()) return shuffle_removed();
   if (segment_) return {};
-  std::ranges::stable_partition(
-      directories_, [](const DataDirectory* directory) { return directory->health->is_well(); });
+  rank_directories();
   Status outcome;
   for (const DataDirectory* directory : directories_) {
     if (directory->health->is_hung() || !directory->is_open) {
@@ -136,7 +160,11 @@ Status OutputWriter::take_segment_in(const DataDirectory& directory) {
   SHUFFLED_TRY(memory);
   auto disk = app_.account().disk->reserve(kSegmentDiskCost, "another segment");
   SHUFFLED_TRY(disk);
-  auto created = create_segment(directory, app_.label_for(name_.shuffle));
+  const RoomClaim claim(directory, kSegmentDiskCost);
+  if (const Status room = claim.check(held_by_user()); !room) {
+    return out_of_room(directory, kSegmentDiskCost, room.error());
+  }
+  auto created = create_segment(directory, app_.label_for(name_.shuffle), parts_.node_id);
   if (!created) {
     directory.health->set_failure(created.error().message);
     // The client did not ask for this path, so "not found" or "denied" would mislead it.
@@ -153,7 +181,7 @@ Status OutputWriter::take_segment_in(const DataDirectory& directory) {
 void OutputWriter::return_segment() {
   if (!segment_) return;
   if (segment_->used_slots == 0) {
-    if (const Status unlinked = leftovers_.unlink(segment_); !unlinked) {
+    if (const Status unlinked = parts_.leftovers.unlink(segment_); !unlinked) {
       log::warning("{}", unlinked.error().message);
     }
     shuffle_->drop_segment(*segment_);
@@ -204,6 +232,10 @@ Status OutputWriter::write(Bytes bytes, std::uint64_t offset) {
   disk_.absorb(std::move(*disk));
   if (segment_->health().is_hung()) return blame_directory(set_aside(*segment_->directory).error());
   next_step_waits_on(&segment_->health());
+  const RoomClaim claim(*segment_->directory, bytes.size());
+  if (const Status room = claim.check(held_by_user()); !room) {
+    return out_of_room(*segment_->directory, bytes.size(), room.error());
+  }
   has_uncommitted_bytes_ = true;
   const Status written = write_at(file_, bytes, offset);
   if (written) return {};
@@ -213,9 +245,20 @@ Status OutputWriter::write(Bytes bytes, std::uint64_t offset) {
 Failure OutputWriter::blame_directory(Error error) const {
   if (!segment_->health().is_hung()) segment_->health().set_failure(error.message);
   const auto is_well = [](const DataDirectory* directory) { return directory->health->is_well(); };
-  if (std::ranges::none_of(directories_, is_well)) return Failure(std::move(error));
-  return Failure(Error{Code::kAborted, Scope::kLocalDaemon,
-                       error.message + "; publish it again, and another directory will take it"});
+  if (std::ranges::any_of(directories_, is_well)) return publish_again(error.message);
+  // Sending the same bytes again would only fill the disk again.
+  if (error.code == Code::kResourceExhausted) error.scope = Scope::kRequest;
+  return Failure(std::move(error));
+}
+
+// The directory is not set aside: it may have room for smaller outputs, and for other users.
+Failure OutputWriter::out_of_room(const DataDirectory& directory, std::uint64_t more,
+                                  Error error) const {
+  const bool fits_elsewhere = std::ranges::any_of(directories_, [&](const DataDirectory* other) {
+    return other != &directory && other->health->is_well() &&
+           room_in(*other, held_by_user()) > size_ + more;
+  });
+  return fits_elsewhere ? publish_again(error.message) : Failure(std::move(error));
 }
 
 Result<format::CommitRecord> OutputWriter::write_index(const format::CommitToken& token) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "daemon/store/leftovers.h"
 #include "daemon/store/registry.h"
 
 namespace shuffled {
@@ -30,16 +31,24 @@ struct Committed {
   bool is_ours = false;
   std::uint32_t partition_count = 0;
   std::uint64_t size = 0;
+  std::uint64_t commit_id = 0;
+  // The one that it was written under.
+  std::string node_id;
 };
 
 // Use it from one thread at a time. Every call may block on the disk, the destructor too, which
 // discards an output that was not committed. After a failure, only destroy it.
 class OutputWriter {
  public:
-  // `directories` are tried in order, but those that have failed come last.
+  struct Parts {
+    const std::string& node_id;
+    MappingCache& mappings;
+    Leftovers& leftovers;
+  };
+
+  // `directories` are tried in order, but those that have failed or are nearly full come last.
   OutputWriter(OutputName name, Registry::Pin app, std::shared_ptr<Shuffle> shuffle,
-               std::vector<const DataDirectory*> directories, MappingCache& mappings,
-               Leftovers& leftovers);
+               std::vector<const DataDirectory*> directories, Parts parts);
   OutputWriter(const OutputWriter&) = delete;
   OutputWriter& operator=(const OutputWriter&) = delete;
   ~OutputWriter();
@@ -48,11 +57,15 @@ class OutputWriter {
   Result<Committed> commit(const format::CommitToken& token, std::uint64_t size);
 
  private:
+  Committed outcome_for(const format::CommitToken& token, const StoredOutput& winner) const;
+  std::uint64_t held_by_user() const;
+  void rank_directories();
   Status take_segment();
   Status take_segment_in(const DataDirectory& directory);
   void return_segment();
   Status index_piece(std::uint32_t partition, Bytes bytes, const std::uint32_t* checksum);
   Failure blame_directory(Error error) const;
+  Failure out_of_room(const DataDirectory& directory, std::uint64_t more, Error error) const;
   Status write(Bytes bytes, std::uint64_t offset);
   Result<format::CommitRecord> write_index(const format::CommitToken& token);
 
@@ -60,8 +73,7 @@ class OutputWriter {
   Registry::Pin app_;
   std::shared_ptr<Shuffle> shuffle_;
   std::vector<const DataDirectory*> directories_;
-  MappingCache& mappings_;
-  Leftovers& leftovers_;
+  Parts parts_;
 
   std::shared_ptr<Segment> segment_;
   Descriptor file_;

@@ -6,21 +6,26 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cstring>
+
+#include "daemon/store/node_file.h"
 
 namespace shuffled {
 namespace {
 
-format::SegmentHeader header_for(const SegmentLabel& label, std::uint64_t segment_id) {
+format::SegmentHeader header_for(const SegmentLabel& label, const Segment& segment) {
   format::SegmentHeader header{
       .magic = format::kMagic,
       .version = format::kVersion,
       .shuffle_id = label.shuffle.value(),
-      .segment_id = segment_id,
+      .segment_id = segment.id,
       .idle_timeout_seconds = static_cast<std::uint32_t>(label.idle_timeout.count()),
       .name_length = static_cast<std::uint8_t>(label.app.name.size()),
   };
   label.app.name.copy(header.name.data(), header.name.size());
+  std::from_chars(segment.node_id.data(), segment.node_id.data() + segment.node_id.size(),
+                  header.node_id, 16);
   if (const auto* uid = std::get_if<Uid>(&label.app.owner)) {
     header.owner_uid = *uid;
   } else {
@@ -54,15 +59,36 @@ bool is_plausible(const format::CommitRecord& record) {
          record.size <= record.index_offset;
 }
 
+// A file's sync is one long step, so most of its writing is done before, in steps that show
+// progress.
+Status sync_file(const std::filesystem::path& path) {
+  constexpr off_t kStep = 16 * kMiB;
+  const auto file = open_file(path, O_RDONLY | O_NOFOLLOW);
+  if (!file) return file.error().code == Code::kNotFound ? Status() : Failure(file.error());
+  struct stat status{};
+  bool is_synced = ::fstat(file->get(), &status) == 0;
+  for (off_t at = 0; is_synced && S_ISREG(status.st_mode) && at < status.st_size; at += kStep) {
+    next_step_waits_on(nullptr);
+    is_synced = ::sync_file_range(file->get(), at, kStep,
+                                  SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
+                                      SYNC_FILE_RANGE_WAIT_AFTER) == 0 ||
+                errno == ENOSYS;
+  }
+  if (is_synced && ::fdatasync(file->get()) == 0) return {};
+  const int number = errno;
+  return fail_errno(number, std::format("cannot sync {}", path.string()));
+}
+
 }  // namespace
 
-Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentLabel& label) {
+Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentLabel& label,
+                                  const std::string& node_id) {
   const auto id = random_value<std::uint64_t>();
   const auto name = std::format("{}-{}-{:016x}.seg", label.app.id(), label.shuffle.value(), id);
-  auto segment = std::make_shared<Segment>(id, &directory, directory.segments() / name);
+  auto segment = std::make_shared<Segment>(id, &directory, directory.segments() / name, node_id);
   auto file = open_file(segment->path, O_WRONLY | O_CREAT | O_EXCL);
   SHUFFLED_TRY(file);
-  Status written = write_at(*file, format::bytes_of_record(header_for(label, id)), 0);
+  Status written = write_at(*file, format::bytes_of_record(header_for(label, *segment)), 0);
   if (written && ::ftruncate(file->get(), format::kDataStart) != 0) {
     written = fail_errno(errno, "cannot extend");
   }
@@ -74,7 +100,7 @@ Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentL
 }
 
 Result<Descriptor> reopen_segment(const Segment& segment) {
-  auto file = open_file(segment.path, O_WRONLY);
+  auto file = open_file(segment.path, O_WRONLY | O_NOFOLLOW);
   SHUFFLED_TRY(file);
   struct stat status{};
   if (::fstat(file->get(), &status) != 0 ||
@@ -92,6 +118,7 @@ Status write_commit(Segment& segment, const Descriptor& file, format::CommitReco
       offsetof(format::Preamble, commits) + segment.used_slots * sizeof record;
   next_step_waits_on(&segment.health());
   SHUFFLED_TRY(write_at(file, format::bytes_of_record(record), offset));
+  segment.is_synced = false;
   ++segment.used_slots;
   segment.committed_end = format::end_of(record);
   return {};
@@ -109,9 +136,22 @@ Status unlink_segment(Segment& segment) {
   return fail_errno(number, std::format("cannot remove {}", segment.path.string()));
 }
 
-Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory& directory,
+Status sync_segments(const std::filesystem::path& directory,
+                     const std::vector<std::shared_ptr<Segment>>& segments) {
+  Status outcome;
+  for (const auto& segment : segments) {
+    // Set first, so that a commit from here on clears it.
+    if (segment->is_synced.exchange(true)) continue;
+    if (Status synced = sync_file(segment->path); !synced) outcome = std::move(synced);
+  }
+  SHUFFLED_TRY(outcome);
+  next_step_waits_on(nullptr);
+  return sync_file(directory);
+}
+
+Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory* directory,
                                                      const std::filesystem::path& path) {
-  const auto file = open_file(path, O_RDONLY);
+  const auto file = open_file(path, O_RDONLY | O_NOFOLLOW);
   SHUFFLED_TRY(file);
   const auto preamble = std::make_unique<format::Preamble>();
   const auto read = read_full(file->get(), std::as_writable_bytes(std::span(preamble.get(), 1)));
@@ -122,8 +162,10 @@ Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory& direct
   }
   if (header.version > format::kVersion) return newer_format(path, header.version);
 
-  RecoveredSegment found{std::make_shared<Segment>(header.segment_id, &directory, path),
+  const std::string node_id = header.node_id == 0 ? "" : std::format("{:016x}", header.node_id);
+  RecoveredSegment found{std::make_shared<Segment>(header.segment_id, directory, path, node_id),
                          label_in(header)};
+  found.file_size = std::max<off_t>(0, ::lseek(file->get(), 0, SEEK_END));
   for (std::uint32_t slot = 0; slot < format::kCommitSlots; ++slot) {
     const format::CommitRecord& record = preamble->commits[slot];
     if (is_unused(record)) continue;

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "common/posix.h"
-#include "daemon/store/data_directories.h"
+#include "daemon/store/data_directory.h"
 #include "daemon/store/format.h"
 
 namespace shuffled {
@@ -30,7 +30,10 @@ struct Segment {
   std::uint64_t id = 0;
   const DataDirectory* directory = nullptr;
   std::filesystem::path path;
+  // The id that the node had when it wrote this. Empty if that is not known.
+  std::string node_id;
   std::atomic<bool> removed = false;
+  std::atomic<bool> is_synced = false;
 
   // These belong to the writer that holds the segment.
   std::uint64_t committed_end = format::kDataStart;
@@ -45,7 +48,8 @@ struct NewSegment {
   Descriptor file;
 };
 
-Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentLabel& label);
+Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentLabel& label,
+                                  const std::string& node_id);
 
 // Fails if the file is not as the last writer left it.
 Result<Descriptor> reopen_segment(const Segment& segment);
@@ -56,16 +60,21 @@ Status write_commit(Segment& segment, const Descriptor& file, format::CommitReco
 // Fails without trying if its disk hangs.
 Status unlink_segment(Segment& segment);
 
+// Makes them outlast the machine, and so too the removal of others from their `directory`.
+Status sync_segments(const std::filesystem::path& directory,
+                     const std::vector<std::shared_ptr<Segment>>& segments);
+
 struct RecoveredSegment {
   std::shared_ptr<Segment> segment;
   SegmentLabel label;
   std::vector<format::CommitRecord> commits;
   std::size_t damaged_commits = 0;
+  std::uint64_t file_size = 0;
 };
 
 // Reads the header and the commit records, and changes nothing. There is no result if the header
 // is damaged, and kFailedPrecondition if it is from a later release.
-Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory& directory,
+Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory* directory,
                                                      const std::filesystem::path& path);
 
 }  // namespace shuffled

@@ -46,22 +46,22 @@ void Shuffle::put_idle_segment(std::shared_ptr<Segment> segment) {
   if (segment->has_room()) idle_segments_.push_back(std::move(segment));
 }
 
-Result<format::CommitRecord> Shuffle::commit(Segment& segment, const Descriptor& file,
-                                             format::CommitRecord record,
-                                             const StoredOutput& replaced, Charge charge) {
+Result<StoredOutput> Shuffle::commit(Segment& segment, const Descriptor& file,
+                                     format::CommitRecord record, const StoredOutput& replaced,
+                                     Charge charge) {
   const auto held = committing_.hold(record.map_id);
   if (!held) {
     return fail(Code::kUnavailable, "an earlier commit of map {} hangs on its disk", record.map_id);
   }
   if (removed_) return shuffle_removed();
   const StoredOutput winner = find(MapId{record.map_id});
-  if (winner.record.unix_nanoseconds != replaced.record.unix_nanoseconds) return winner.record;
+  if (winner.record.unix_nanoseconds != replaced.record.unix_nanoseconds) return winner;
   // Later even if the clock was set back.
   record.unix_nanoseconds = std::max(record.unix_nanoseconds, replaced.record.unix_nanoseconds + 1);
   const Status written = write_commit(segment, file, record);
   if (!written) return fail_in(segment.path.string(), written.error());
   if (!register_output(segment, record, std::move(charge))) return shuffle_removed();
-  return record;
+  return StoredOutput{&segment, record};
 }
 
 bool Shuffle::register_output(const Segment& segment, const format::CommitRecord& record,
@@ -89,19 +89,12 @@ void Shuffle::mark_removed() {
   removed_ = true;
 }
 
-Status Shuffle::unlink_segments(MappingCache& mappings, Leftovers& leftovers) {
-  SHUFFLED_CHECK(removed_);
+std::vector<std::shared_ptr<Segment>> Shuffle::segments() const {
+  const std::shared_lock lock(mutex_);
   std::vector<std::shared_ptr<Segment>> segments;
-  {
-    const std::shared_lock lock(mutex_);
-    for (const auto& [key, owned] : segments_) segments.push_back(owned.segment);
-  }
-  Status outcome;
-  for (const auto& segment : segments) {
-    if (Status unlinked = leftovers.unlink(segment); !unlinked) outcome = std::move(unlinked);
-    mappings.forget(*segment);
-  }
-  return outcome;
+  segments.reserve(segments_.size());
+  for (const auto& [key, owned] : segments_) segments.push_back(owned.segment);
+  return segments;
 }
 
 Usage Shuffle::usage() const {

@@ -14,7 +14,6 @@
 
 #include "daemon/base/keyed_lock.h"
 #include "daemon/store/accounts.h"
-#include "daemon/store/leftovers.h"
 #include "daemon/store/mapping_cache.h"
 #include "daemon/store/segment.h"
 
@@ -45,7 +44,7 @@ struct Usage {
   }
 };
 
-// Safe to use from any thread. Only commit() and unlink_segments() touch the disk.
+// Safe to use from any thread. Only commit() touches the disk.
 class Shuffle {
  public:
   explicit Shuffle(Reservation memory) : charge_{std::move(memory)} {}
@@ -62,10 +61,9 @@ class Shuffle {
   void put_idle_segment(std::shared_ptr<Segment> segment);
 
   // Commits `record` unless its map id is taken by an output other than `replaced`. Returns
-  // whichever record holds the map id.
-  Result<format::CommitRecord> commit(Segment& segment, const Descriptor& file,
-                                      format::CommitRecord record, const StoredOutput& replaced,
-                                      Charge charge);
+  // whichever output holds the map id.
+  Result<StoredOutput> commit(Segment& segment, const Descriptor& file, format::CommitRecord record,
+                              const StoredOutput& replaced, Charge charge);
 
   // Registers a record that is on disk. Of two for one map id, the later counts: the earlier was
   // damaged, or is left over from a removal that a crash cut short. False if the shuffle was
@@ -76,9 +74,8 @@ class Shuffle {
   // From here on it takes no segment and no output, so usage() is all that the removal takes.
   void mark_removed();
   bool is_removed() const { return removed_; }
-  // Follows mark_removed(). Readers that have a segment mapped still get the committed bytes.
-  Status unlink_segments(MappingCache& mappings, Leftovers& leftovers);
 
+  std::vector<std::shared_ptr<Segment>> segments() const;
   Usage usage() const;
   std::uint64_t bytes_in(const DataDirectory& directory) const;
 

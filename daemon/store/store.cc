@@ -3,32 +3,37 @@
 #include "daemon/base/log.h"
 #include "daemon/store/gather.h"
 #include "daemon/store/guarded_copy.h"
+#include "daemon/store/recovery.h"
 
 namespace shuffled {
-
-namespace fs = std::filesystem;
 
 Result<std::unique_ptr<Store>> Store::open(const StoreOptions& options, Budget& budget) {
   SHUFFLED_CHECK(!options.directories.empty());
   install_copy_guard();
-  auto directories = DataDirectories::open(options.directories, options.boot_id);
-  SHUFFLED_TRY(directories);
-  auto store = std::make_unique<Store>(std::move(*directories), options, budget);
-  SHUFFLED_TRY(store->recover());
-  SHUFFLED_TRY(store->directories_.mark_running());
+  auto store = std::make_unique<Store>(options, budget);
+  const std::vector<Removal> removals = read_removals(options.removals_file);
+  auto recovered = recover(store->directories_, removals);
+  SHUFFLED_TRY(recovered);
+  for (const Removal& removal : removals) store->removal_times_.add(removal);
+  for (RecoveredSegment& found : recovered->segments) store->restore(found);
+  for (const auto& segment : recovered->leftovers) store->leftovers_.add(segment);
+  store->damaged_records_ = recovered->damaged_records;
   return store;
 }
 
-Store::Store(DataDirectories directories, const StoreOptions& options, Budget& budget)
-    : directories_(std::move(directories)),
+Store::Store(const StoreOptions& options, Budget& budget)
+    : directories_(options),
       most_partitions_(options.most_partitions),
       read_ahead_bytes_(budget.limit() / 8),
       accounts_(budget, options.quotas),
       mappings_(options.max_mappings),
-      registry_(options.idle_timeouts, accounts_) {}
+      registry_(options.idle_timeouts, accounts_),
+      removals_file_(options.removals_file),
+      removals_health_(options.removals_health) {}
 
 Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app, Uid caller,
-                                                          const OutputName& name) {
+                                                          const OutputName& name,
+                                                          std::uint64_t first_attempt_unix_micros) {
   if (name.partition_count == 0) {
     return fail(Code::kInvalidArgument, "an output needs a partition count of at least 1");
   }
@@ -41,12 +46,27 @@ Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app, Uid
   SHUFFLED_TRY(pin);
   auto shuffle = pin->open_shuffle(name.shuffle);
   SHUFFLED_TRY(shuffle);
+  // After the shuffle is open: a removal that is not noted yet will then take it.
+  if (first_attempt_unix_micros != 0 &&
+      removal_times_.has_one_since(app, name.shuffle, first_attempt_unix_micros)) {
+    return shuffle_removed();
+  }
   const std::vector<DataDirectory>& all = directories_.all();
   const std::size_t first = next_directory_++;
   std::vector<const DataDirectory*> in_turn(all.size());
   for (std::size_t i = 0; i < all.size(); ++i) in_turn[i] = &all[(first + i) % all.size()];
-  return std::make_unique<OutputWriter>(name, std::move(*pin), std::move(*shuffle),
-                                        std::move(in_turn), mappings_, leftovers_);
+  return std::make_unique<OutputWriter>(
+      name, std::move(*pin), std::move(*shuffle), std::move(in_turn),
+      OutputWriter::Parts{directories_.node_id(), mappings_, leftovers_});
+}
+
+bool Store::holds(const Selection& selection) {
+  const auto shuffle = registry_.find(selection.app, selection.shuffle);
+  for (std::size_t position = 0; shuffle && position < selection.map_ids.size(); ++position) {
+    const StoredOutput output = shuffle->find(MapId{selection.map_ids[position]});
+    if (output.segment == nullptr || !is_selected(selection, position, output)) return false;
+  }
+  return shuffle != nullptr;
 }
 
 Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into, Splices* splices) {
@@ -82,7 +102,9 @@ Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into,
 
 Result<Usage> Store::remove(const AppKey& app, std::optional<ShuffleId> shuffle) {
   const auto held = removing_.hold(app);
-  auto removed = remove_files(registry_.take(app, shuffle));
+  const Removal removal = Removal::now(app, shuffle);
+  removal_times_.add(removal);
+  auto removed = remove_files(registry_.take(app, shuffle), removal);
   if (held) return removed;
   return fail(Code::kInternal, "an earlier removal from app '{}' still hangs on a disk", app.name);
 }
@@ -91,75 +113,83 @@ void Store::sweep(Registry::Time now) {
   directories_.check();
   next_step_waits_on(nullptr);
   mappings_.drop_unused_since(now - std::chrono::minutes(1));
-  leftovers_.retry();
-  const auto removed = remove_files(registry_.take_expired(now));
+  retry_leftovers();
+  const Registry::Shuffles expired = registry_.take_expired(now);
+  if (expired.empty()) return;
+  const auto removed = remove_files(expired, {});
   if (!removed) log::warning("{}", removed.error().message);
 }
 
-Result<Usage> Store::remove_files(const Registry::Shuffles& shuffles) {
+// Readers that have a segment mapped still get the committed bytes.
+Result<Usage> Store::remove_files(const Registry::Shuffles& shuffles, Removal removal) {
   Usage total;
-  Status outcome;
+  std::vector<std::shared_ptr<Segment>> segments;
   for (const auto& shuffle : shuffles) {
-    if (Status removed = shuffle->unlink_segments(mappings_, leftovers_); !removed)
-      outcome = std::move(removed);
     total += shuffle->usage();
+    std::ranges::move(shuffle->segments(), std::back_inserter(segments));
+  }
+  for (const auto& segment : segments) {
+    leftovers_.add(segment);
+    removal.segment_ids.push_back(segment->id);
+  }
+  // First, so that a crash or a hung disk cannot leave a part of it. Space is freed even without.
+  if (!removals_health_->is_hung()) {
+    next_step_waits_on(removals_health_.get());
+    std::ignore = append_removal(removals_file_, removal);
+  }
+  // No id names what a directory that is left out holds, and it may come back after a reboot.
+  if (!removal.what.empty() && !std::ranges::all_of(directories_.all(), &DataDirectory::is_open)) {
+    note_in_directories(removal);
+  }
+  Status outcome;
+  for (const auto& segment : segments) {
+    if (Status unlinked = leftovers_.unlink(segment); !unlinked) outcome = std::move(unlinked);
+    mappings_.forget(*segment);
   }
   SHUFFLED_TRY(outcome);
   return total;
 }
 
-// Everything is read before anything is changed, so that data from a later release stays whole.
-Status Store::recover() {
-  std::vector<RecoveredSegment> recovered;
-  std::vector<fs::path> headless;
-  for (const DataDirectory& directory : directories_.all()) {
-    if (!directory.is_open) continue;
-    std::error_code error;
-    for (fs::directory_iterator entry(directory.segments(), error); entry != end(entry);
-         entry.increment(error)) {
-      if (entry->path().extension() != ".seg") continue;
-      auto read = read_segment(directory, entry->path());
-      if (!read && read.error().code != Code::kInternal) return Failure(read.error());
-      if (!read) {
-        log::warning("{}; its outputs are not served", read.error().message);
-      } else if (std::optional<RecoveredSegment>& found = *read) {
-        recovered.push_back(std::move(*found));
-      } else {
-        headless.push_back(entry->path());
-      }
+// A disk that resists is often mended by a reboot, which the removals' own file does not survive.
+void Store::retry_leftovers() {
+  const Removal resisting{.segment_ids = leftovers_.retry()};
+  if (!resisting.segment_ids.empty()) note_in_directories(resisting);
+}
+
+void Store::note_in_directories(const Removal& removal) {
+  directories_.run_on_each([&](std::size_t index) -> DataDirectories::Job {
+    return std::bind_front(append_removal, removals_file_in(directories_.all()[index]), removal);
+  });
+}
+
+Status Store::sync() {
+  std::map<const DataDirectory*, std::vector<std::shared_ptr<Segment>>> segments;
+  for (const AppSnapshot& app : registry_.snapshot()) {
+    for (const auto& [id, shuffle] : app.shuffles) {
+      for (const auto& segment : shuffle->segments())
+        segments[segment->directory].push_back(segment);
     }
-    if (!error) continue;
-    const Failure failure =
-        fail_errno(error.value(), std::format("cannot list {}", directory.segments().string()));
-    if (failure.error().code != Code::kInternal) return failure;
-    directory.health->set_failure(failure.error().message);
   }
-  for (RecoveredSegment& found : recovered) restore(found);
-  damaged_records_ += headless.size();
-  for (const fs::path& path : headless) {
-    log::warning("removing {}, whose header is missing or damaged", path.string());
-    std::error_code ignored;
-    fs::remove(path, ignored);
+  const std::vector<DataDirectory>& all = directories_.all();
+  const auto outcomes = directories_.run_on_each([&](std::size_t index) -> DataDirectories::Job {
+    return std::bind_front(sync_segments, all[index].segments(), segments[&all[index]]);
+  });
+  for (std::size_t index = 0; index < all.size(); ++index) {
+    if (outcomes[index]) continue;
+    synced_ = fail_in(std::format("data directory {}", all[index].path.string()),
+                      outcomes[index].error());
   }
-  return {};
+  return synced_;
+}
+
+Status Store::close() {
+  SHUFFLED_TRY(sync());
+  return directories_.mark_stopped();
 }
 
 // A recovered segment is never appended to again.
 void Store::restore(RecoveredSegment& found) {
-  Segment& segment = *found.segment;
-  damaged_records_ += found.damaged_commits;
-  if (found.damaged_commits > 0) {
-    log::warning("{} has {} damaged commit records; their outputs are lost", segment.path.string(),
-                 found.damaged_commits);
-  }
-  std::error_code ignored;
-  if (found.commits.empty()) {
-    fs::remove(segment.path, ignored);
-    return;
-  }
-  if (fs::file_size(segment.path, ignored) > segment.committed_end) {
-    fs::resize_file(segment.path, segment.committed_end, ignored);
-  }
+  const Segment& segment = *found.segment;
   const std::shared_ptr<Shuffle> shuffle = registry_.restore(found.label);
   const auto account = accounts_.of_app(found.label.app, found.label.user);
   const std::uint64_t size = kSegmentDiskCost + segment.committed_end - format::kDataStart;

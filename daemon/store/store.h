@@ -15,16 +15,19 @@
 #include "daemon/store/mapping_cache.h"
 #include "daemon/store/output_writer.h"
 #include "daemon/store/registry.h"
+#include "daemon/store/removals.h"
 
 namespace shuffled {
 
-struct StoreOptions {
-  std::vector<std::filesystem::path> directories;
+struct StoreOptions : DirectoryOptions {
   IdleTimeouts idle_timeouts;
   std::size_t max_mappings = 4096;
   Quotas quotas;
   std::uint32_t most_partitions = std::numeric_limits<std::uint32_t>::max();
-  std::string boot_id = current_boot_id();
+  // Where removals are noted, apart from the disks that they are about, and that directory's
+  // health.
+  std::filesystem::path removals_file;
+  std::shared_ptr<DirectoryHealth> removals_health = std::make_shared<DirectoryHealth>();
 };
 
 // Safe to use from any thread.
@@ -32,15 +35,18 @@ class Store {
  public:
   // Recovers every committed output, and discards what a crash left unfinished.
   static Result<std::unique_ptr<Store>> open(const StoreOptions& options, Budget& budget);
-  Store(DataDirectories directories, const StoreOptions& options, Budget& budget);
+  Store(const StoreOptions& options, Budget& budget);
 
   const DataDirectories& directories() const { return directories_; }
   Accounts& accounts() { return accounts_; }
   Registry& registry() { return registry_; }
 
-  // Does not touch the disk yet.
+  // Does not touch the disk yet. A retry gives the time of its first attempt.
   Result<std::unique_ptr<OutputWriter>> begin_output(const AppKey& app, Uid caller,
-                                                     const OutputName& name);
+                                                     const OutputName& name,
+                                                     std::uint64_t first_attempt_unix_micros = 0);
+  // Whether every output that is selected is here.
+  bool holds(const Selection& selection);
 
   // These may block on the disk.
   Result<BatchLayout> gather(const Selection& selection, MutableBytes into,
@@ -48,11 +54,16 @@ class Store {
   Result<Usage> remove(const AppKey& app, std::optional<ShuffleId> shuffle);
   // Checks the directories, removes expired apps, and drops idle mappings.
   void sweep(Registry::Time now);
+  // Puts every commit and removal so far on disk. A directory that hangs is not waited for.
+  Status sync();
+  // Syncs, and if nothing has failed to, notes that a reboot will lose nothing.
+  Status close();
 
  private:
-  Status recover();
   void restore(RecoveredSegment& found);
-  Result<Usage> remove_files(const Registry::Shuffles& shuffles);
+  Result<Usage> remove_files(const Registry::Shuffles& shuffles, Removal removal);
+  void retry_leftovers();
+  void note_in_directories(const Removal& removal);
 
   DataDirectories directories_;
   const std::uint32_t most_partitions_;
@@ -61,6 +72,11 @@ class Store {
   MappingCache mappings_;
   Leftovers leftovers_;
   Registry registry_;
+  const std::filesystem::path removals_file_;
+  const std::shared_ptr<DirectoryHealth> removals_health_;
+  RemovalTimes removal_times_;
+  // The kernel reports a failed write once, so a later sync that succeeds proves nothing.
+  Status synced_;
   // Set by recovery.
   std::size_t damaged_records_ = 0;
   std::atomic<std::size_t> next_directory_ = 0;

@@ -129,6 +129,66 @@ TEST_CASE("removal fails open publishes, frees everything, and lets the id be us
   CHECK(test.serves(0, 7));
 }
 
+TEST_CASE("a retry does not bring back what was removed after its first attempt") {
+  TestStore test;
+  const auto now = [] { return Removal::now({}, {}).unix_micros; };
+  const auto retry = [&](ShuffleId shuffle, std::uint64_t first_attempt) {
+    return test.store->begin_output(test.app, 1000, {shuffle, MapId{0}, 1}, first_attempt);
+  };
+  const std::uint64_t before = now();
+  must(test.store->remove(test.app, test.shuffle));
+  test.reopen();
+  const Error refusal = error_of(retry(test.shuffle, before));
+  check_error(refusal, Code::kAborted, "removed");
+  CHECK(refusal.scope == Scope::kRequest);
+  CHECK(test.store->registry().snapshot().empty());
+  CHECK(retry(test.shuffle, now() + 1).has_value());
+  CHECK(retry(ShuffleId{99}, before).has_value());
+  must(test.store->remove(test.app, std::nullopt));
+  CHECK_FALSE(retry(ShuffleId{99}, before).has_value());
+}
+
+TEST_CASE("a restart finishes a removal that a crash cut short, and spares what came after") {
+  TestStore test;
+  test.publish(0, {10});
+  const fs::path segment = test.segments().at(0);
+  const std::string bytes = must(read_file(segment));
+  must(test.store->remove(test.app, test.shuffle));
+  write_file(segment, bytes);
+  test.publish(1, {20});
+  test.reopen();
+  check_error(error_of(test.read({0}, {0, 1})), Code::kNotFound, "map 0");
+  CHECK(test.serves(1, 20));
+  test.store->sweep(Registry::Time::clock::now());
+  CHECK_FALSE(fs::exists(segment));
+}
+
+TEST_CASE("a directory that was away does not bring back what was removed meanwhile") {
+  TestStore test(2);
+  test.publish(0, {10});
+  test.publish(1, {10});
+  const fs::path away = test.options.directories.back();
+  test.options.directories.pop_back();
+  test.reopen();
+  must(test.store->remove(test.app, test.shuffle));
+  test.options.directories.push_back(away);
+  test.reopen();
+  CHECK(test.store->registry().snapshot().empty());
+}
+
+TEST_CASE("the file of removals stays bounded, and keeps the latest") {
+  const TempDirectory root;
+  for (std::uint64_t id = 0; id < 3000; ++id) {
+    must(append_removal(root / "removed", {"app", id, std::vector<std::uint64_t>(40, id)}));
+  }
+  CHECK(fs::file_size(root / "removed") + fs::file_size(root / "removed.old") < kMiB + kKiB);
+  const std::vector<Removal> kept = read_removals(root / "removed");
+  REQUIRE(kept.size() > 700);
+  for (std::size_t back = 0; back < kept.size(); ++back) {
+    CHECK(kept[kept.size() - 1 - back].segment_ids == std::vector<std::uint64_t>(40, 2999 - back));
+  }
+}
+
 TEST_CASE("readers and writers that race with removal get whole outputs or an error") {
   const TestStore test(2);
   std::atomic<int> served = 0;

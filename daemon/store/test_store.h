@@ -35,6 +35,7 @@ struct TestStore {
     for (std::size_t i = 0; i < directories; ++i) {
       options.directories.push_back(root / std::format("disk{}", i));
     }
+    options.removals_file = root / "removed";
     reopen();
   }
 
