@@ -5,6 +5,8 @@
 
 #include <csignal>
 #include <cstring>
+#include <future>
+#include <thread>
 
 #include "common/unix_socket.h"
 #include "daemon/api/api_server.h"
@@ -12,6 +14,7 @@
 #include "daemon/lease/keeper.h"
 #include "daemon/monitor/routes.h"
 #include "daemon/peer/peer_server.h"
+#include "daemon/run_directory.h"
 #include "daemon/service_manager.h"
 #include "daemon/transport/direct_transport.h"
 #include "daemon/transport/tls_transport.h"
@@ -20,7 +23,7 @@
 namespace shuffled {
 namespace {
 
-// A hung disk can keep an orderly stop from ever finishing. Nothing committed depends on one.
+// A hung disk can keep an orderly stop from ever finishing.
 constexpr unsigned kStopSeconds = 10;
 
 class Daemon {
@@ -29,6 +32,7 @@ class Daemon {
       : config_(config),
         setup_(setup),
         secrets_(secrets),
+        run_directory_(config.socket),
         budget_(config.memory),
         loops_(config.workers),
         disk_(config.disk_threads) {}
@@ -36,6 +40,16 @@ class Daemon {
   Daemon& operator=(const Daemon&) = delete;
 
   ~Daemon() {
+    std::promise<void> has_stopped;
+    std::jthread last_resort([this, stopped = has_stopped.get_future()] {
+      if (stopped.wait_for(std::chrono::seconds(kStopSeconds)) == std::future_status::ready) return;
+      log::warning("a disk holds the stop up, so the daemon syncs the others and exits");
+      if (store_) std::ignore = store_->sync();
+      ::_exit(1);
+    });
+    wait_for_zero(mending_);
+    // So that the next start finds the leases, even if their file has only just been deleted.
+    if (api_) mend_run_directory();
     http_.reset();
     if (transport_) transport_->stop_listening();
     if (direct_) direct_->stop_listening();
@@ -53,33 +67,43 @@ class Daemon {
     buffers_.reset();
     direct_.reset();
     transport_.reset();
-    if (!store_) return;
-    if (const Status marked = store_->directories().mark_stopped(); !marked) {
-      log::warning("{}", marked.error().message);
+    has_stopped.set_value();
+    last_resort.join();
+    // A sync may take long, and gives a hung disk up by itself.
+    if (const Status closed = store_ ? store_->close() : Status(); !closed) {
+      log::warning("a reboot may lose outputs: {}", closed.error().message);
     }
+    std::signal(SIGALRM, [](int /*number*/) { ::_exit(1); });
+    ::alarm(kStopSeconds);
+  }
+
+  // While it still serves, so that clients see only a short absence.
+  void sync() {
+    const auto synced = std::async(std::launch::async, &Store::sync, store_.get());
+    while (synced.wait_for(std::chrono::seconds(1)) != std::future_status::ready) tick();
   }
 
   Status start() {
     const std::optional<Binding>& binding = setup_.binding;
-    auto lock = claim_socket_path(config_.socket);
-    SHUFFLED_TRY(lock);
-    socket_lock_ = std::move(*lock);
+    SHUFFLED_TRY(run_directory_.claim(config_.disk_timeout));
     const auto status_url = listen_for_http();
     SHUFFLED_TRY(status_url);
     SHUFFLED_TRY(open_leases());
     SHUFFLED_TRY(open_store());
     Location self{"", store_->directories().node_id(), store_->directories().generation()};
+    run_directory_.set_node_id(self.node_id);
     if (binding) SHUFFLED_TRY(listen_for_peers(*binding, self));
     peer_client_.emplace(loops_, transport_.get(), peer_table_, peer_timeouts(), secrets_.trust(),
-                         self);
+                         self, store_->directories().identity());
     if (direct_ && binding) peer_client_->use_direct(*direct_, binding->devices);
     const ClientLimits limits{config_.most_clients, config_.most_user_clients,
                               std::max(config_.memory / 4, 64 * kMiB)};
     node_.emplace(self.address, binding ? binding->interface : "", config_.scratch_dir,
-                  config_.window_size, config_.batch_size, config_.fetch_timeout, loops_, disk_,
-                  budget_, counters_, *store_, *peer_client_, peer_table_, *leases_,
-                  transport_.get(), std::make_shared<Admission>(limits),
-                  draining_.emplace(config_.socket.string() + ".draining"), setup_, *status_url);
+                  config_.window_size, config_.batch_size, loops_, disk_, budget_, counters_,
+                  *store_, *peer_client_, peer_table_, *leases_, transport_.get(),
+                  std::make_shared<Admission>(limits),
+                  draining_.emplace(run_directory_.file(".draining")), *run_directory_.health(),
+                  setup_, *status_url);
     auto api = ApiServer::start(*node_, config_.socket, config_.socket_mode, config_.admin_group);
     SHUFFLED_TRY(api);
     api_ = std::move(*api);
@@ -105,6 +129,8 @@ class Daemon {
     disk_.readers.watch(static_cast<int>(patience));
     disk_.writers.watch(static_cast<int>(patience));
     if (chores_ == 0) loops_[0].spawn(do_chores(std::make_unique<Counted>(chores_)));
+    if (mending_ == 0) loops_[0].spawn(mend(std::make_unique<Counted>(mending_)));
+    api_->report_readiness();
   }
 
  private:
@@ -116,6 +142,24 @@ class Daemon {
       return Status();
     };
     std::ignore = co_await disk_.writers.compute(loops_[0], Flow{0}, chores);
+  }
+
+  // The job is what counts, so none follows one that hangs. Writers may be queued for long.
+  Task<> mend(std::unique_ptr<Counted> counted) {
+    auto job = [this, counted = std::move(counted)] {
+      mend_run_directory();
+      return Status();
+    };
+    std::ignore = co_await disk_.readers.compute(loops_[0], Flow{0}, std::move(job));
+  }
+
+  void mend_run_directory() {
+    run_directory_.mend([this] -> Status {
+      // The leases first, so that they are saved by the time that a client can connect.
+      Status saved = leases_->mend().and_then([this] { return draining_->mend(); });
+      SHUFFLED_TRY(api_->mend_sockets());
+      return saved;
+    });
   }
 
   PeerTimeouts peer_timeouts() const { return {config_.peer_timeout, config_.peer_idle_timeout}; }
@@ -142,8 +186,8 @@ class Daemon {
                                           config_.device_check_interval, config_.device_quarantine},
                        topology.value_or(inventory::Topology()));
     // Beside the socket, where its lock covers it and a wiped data directory does not take it.
-    auto leases = lease::Keeper::open(config_.socket.string() + ".leases", current_boot_id(),
-                                      inventory_->scan());
+    auto leases =
+        lease::Keeper::open(run_directory_.file(".leases"), current_boot_id(), inventory_->scan());
     if (!leases) return fail_in("the lease table", leases.error());
     leases_ = std::move(*leases);
     inventory_->watch(std::bind_front(&lease::Keeper::set_devices, leases_.get()));
@@ -156,8 +200,12 @@ class Daemon {
                                 std::chrono::ceil<seconds>(config_.app_max_idle_timeout)};
     const Quotas quotas{config_.app_memory_quota, config_.user_memory_quota, config_.app_disk_quota,
                         config_.user_disk_quota, config_.most_outputs};
-    auto store = Store::open({config_.data_dirs, timeouts, config_.max_mappings, quotas,
-                              static_cast<std::uint32_t>(config_.most_partitions)},
+    const DirectoryOptions directories{config_.data_dirs, config_.disk_reserve,
+                                       config_.disk_timeout, current_boot_id(),
+                                       run_directory_.last_node_id()};
+    auto store = Store::open({directories, timeouts, config_.max_mappings, quotas,
+                              static_cast<std::uint32_t>(config_.most_partitions),
+                              run_directory_.file(".removed"), run_directory_.health()},
                              budget_);
     SHUFFLED_TRY(store);
     store_ = std::move(*store);
@@ -185,7 +233,10 @@ class Daemon {
     }
     const HostPort advertised = advertised_address(config_, binding, *port);
     self.address = advertised.to_string();
-    PeerIdentity identity{self, {self.address}, listen_directly(binding)};
+    PeerIdentity identity{self,
+                          {self.address},
+                          listen_directly(binding),
+                          store_->directories().identity().former_ids_in_use};
     identity.endpoints.insert(HostPort{advertised.host, identity.direct_port}.to_string());
     for (const std::string& ip : binding.ips) {
       identity.endpoints.insert(HostPort{ip, *port}.to_string());
@@ -215,7 +266,8 @@ class Daemon {
   const doctor::Setup& setup_;
   Secrets& secrets_;
   Counter chores_ = 0;
-  Descriptor socket_lock_;
+  Counter mending_ = 0;
+  RunDirectory run_directory_;
   Budget budget_;
   Counters counters_;
   PeerTable peer_table_;
@@ -288,8 +340,7 @@ Status run_daemon(const Config& config, const std::optional<Binding>& binding, S
   }
   log::info("stopping");
   manager.notify("STOPPING=1");
-  std::signal(SIGALRM, [](int /*number*/) { ::_exit(1); });
-  ::alarm(kStopSeconds);
+  daemon.sync();
   return {};
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "daemon/daemon.h"
+#include "daemon/launch_directory.h"
 #include "daemon/transport/ucx_settings.h"
 
 namespace shuffled {
@@ -52,8 +53,8 @@ void add_flags(CLI::App& app, Arguments& arguments) {
     arguments.overrides.emplace_back("--data-dir", "data_dirs", paths);
   };
   app.add_option_function<std::vector<std::string>>(
-         "--data-dir", note_directories, "Where map outputs are stored; repeat it for each disk")
-      ->type_name("DIR")
+         "--data-dir", note_directories, "Where map outputs are stored; name one for each disk")
+      ->type_name("DIR[,DIR...]")
       ->allow_extra_args(false);
   setting("--http", "http", "HOST:PORT", "Serve the status page, metrics and health checks");
   setting("--memory", "memory", "SIZE", "The memory budget, such as 4g");
@@ -86,7 +87,7 @@ Result<UcxSettings> ucx_settings_for(const Config& config, const Binding& bindin
 
 // Keys and certificates need no signal, since they are read again every second.
 void reload(const Arguments& arguments, const Config& running) {
-  const auto config = load_config(arguments.config_file, arguments.overrides);
+  const auto config = load_config(arguments.config_file, arguments.overrides, launch_directory());
   if (!config) {
     log::warning("the settings are not reloaded: {}", config.error().message);
     return;
@@ -99,7 +100,7 @@ void reload(const Arguments& arguments, const Config& running) {
 }
 
 int run(const Arguments& arguments) {
-  auto config = load_config(arguments.config_file, arguments.overrides);
+  auto config = load_config(arguments.config_file, arguments.overrides, launch_directory());
   if (!config) return report(config.error(), kWrongUsage);
   log::set_level(config->log_level);
   log::set_format(config->log_format);

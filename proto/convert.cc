@@ -24,6 +24,7 @@ v1::Output to_proto(const Output& output) {
   message.set_map_id(output.map_id.value());
   message.set_partition_count(output.partition_count);
   message.set_size(output.size);
+  message.set_commit_id(output.commit_id);
   return message;
 }
 
@@ -54,7 +55,7 @@ Location from_proto(const v1::Location& location) {
 
 Output from_proto(const v1::Output& output) {
   return {from_proto(output.location()), MapId{output.map_id()}, output.partition_count(),
-          output.size()};
+          output.size(), output.commit_id()};
 }
 
 Cursor from_proto(const v1::Cursor& cursor) {

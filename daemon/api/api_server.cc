@@ -17,8 +17,10 @@
 #include "daemon/api/grpc_endpoint.h"
 #include "daemon/api/lease_calls.h"
 #include "daemon/api/reactors.h"
+#include "daemon/api/reports.h"
 #include "daemon/base/log.h"
 #include "proto/convert.h"
+#include "proto/readiness.h"
 #include "shuffled/v1/lease.grpc.pb.h"
 #include "shuffled/v1/node.grpc.pb.h"
 #include "shuffled/v1/shuffle.grpc.pb.h"
@@ -205,6 +207,7 @@ class GrpcServer : public ApiServer {
   GrpcServer& operator=(const GrpcServer&) = delete;
 
   ~GrpcServer() override {
+    node_.draining.watch([] {});
     calls_socket_.reset();
     windows_socket_.reset();
     sockets_loop_.run_and_wait([this] { endpoints_.hang_up_on_all(); });
@@ -214,20 +217,37 @@ class GrpcServer : public ApiServer {
   Loop& loop() override { return sockets_loop_; }
 
   Status start(const std::filesystem::path& socket, mode_t mode) {
+    socket_ = socket;
+    mode_ = mode;
     SHUFFLED_TRY(start_grpc());
+    return mend_sockets();
+  }
+
+  Status mend_sockets() override {
     // First, so that a client that can call can also collect its window.
-    auto windows = ClientListener::open(sockets_loop_, window_socket_of(socket), mode,
-                                        std::bind_front(&GrpcServer::accept_collector, this));
-    SHUFFLED_TRY(windows);
-    windows_socket_ = std::move(*windows);
-    auto calls = ClientListener::open(sockets_loop_, socket, mode,
-                                      std::bind_front(&GrpcServer::accept_client, this));
-    SHUFFLED_TRY(calls);
-    calls_socket_ = std::move(*calls);
-    return {};
+    SHUFFLED_TRY(listen(windows_socket_, window_socket_of(socket_), &GrpcServer::accept_collector));
+    return listen(calls_socket_, socket_, &GrpcServer::accept_client);
+  }
+
+  void report_readiness() override {
+    const std::scoped_lock lock(readiness_mutex_);
+    const bool is_ready = why_not_ready(health_of(node_)).empty();
+    if (std::exchange(is_ready_, is_ready) == is_ready) return;
+    server_->GetHealthCheckService()->SetServingStatus(is_ready);
   }
 
  private:
+  template <typename Accept>
+  Status listen(std::unique_ptr<ClientListener>& listener, const std::filesystem::path& path,
+                Accept accept) {
+    if (listener && listener->is_reachable()) return {};
+    auto opened = ClientListener::open(sockets_loop_, path, mode_, std::bind_front(accept, this));
+    SHUFFLED_TRY(opened);
+    if (listener) log::warning("the socket {} was deleted, and is made anew", path.string());
+    listener = std::move(*opened);
+    return {};
+  }
+
   void accept_collector(UnixSocket client, const Caller& caller) {
     auto pass = collectors_->admit(caller);
     if (!pass) return;
@@ -267,14 +287,18 @@ class GrpcServer : public ApiServer {
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1);
     server_ = builder.BuildAndStart();
     if (!server_) return fail(Code::kInternal, "cannot start the gRPC server");
-    node_.draining.watch([health = server_->GetHealthCheckService()](bool is_draining) {
-      health->SetServingStatus(!is_draining);
-    });
+    node_.draining.watch([this] { report_readiness(); });
+    report_readiness();
     return {};
   }
 
   Node& node_;
   std::optional<gid_t> administrators_;
+  std::filesystem::path socket_;
+  mode_t mode_ = 0;
+  // Guards is_ready_.
+  std::mutex readiness_mutex_;
+  bool is_ready_ = true;
   // Connections to the window socket, which last for a moment each.
   std::shared_ptr<Admission> collectors_ = std::make_shared<Admission>(ClientLimits{1024, 256});
   // Its own loop, so that clients are heard while the workers are busy with bulk.

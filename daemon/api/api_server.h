@@ -21,6 +21,11 @@ class ApiServer {
 
   // The one that every client's requests pass through.
   virtual Loop& loop() = 0;
+
+  // Listens anew on a socket that was deleted. It may block, and is for one thread at a time.
+  virtual Status mend_sockets() = 0;
+  // Brings gRPC's health service up to date.
+  virtual void report_readiness() = 0;
 };
 
 }  // namespace shuffled

@@ -12,8 +12,8 @@ using Locations = google::protobuf::RepeatedPtrField<v1::Location>;
 using Errors = google::protobuf::RepeatedPtrField<v1::Error>;
 using Forward = std::function<Task<Status>(Location)>;
 
-// Bounds the connections that one call opens at a time.
-constexpr std::size_t kForwardsAtOnce = 64;
+// Bounds the connections that one call opens at a time. Each node that is away takes one place.
+constexpr std::size_t kForwardsAtOnce = 1024;
 
 Result<std::vector<Location>> remote_locations(const Node& node, const Locations& locations) {
   std::vector<Location> remote;
@@ -111,7 +111,9 @@ Task<Status> remove(Context context, const v1::RemoveRequest& request,
   const Status removed_here = co_await add_removed(
       node.disk.writers.compute(context.loop, app->flow(), std::move(remove)), total);
   const Forward forward = [&](Location target) {
-    return add_removed(node.peers.remove(context.loop, std::move(target), *app, shuffle), total);
+    return add_removed(
+        node.peers.remove(context.loop, std::move(target), *app, shuffle, retry_time_in(request)),
+        total);
   };
   co_await forward_to_all(context.loop, std::move(*remote), forward, *response.mutable_failures());
   response.set_outputs_removed(total.outputs);
@@ -127,7 +129,7 @@ Task<Status> renew_app(Context context, const v1::RenewAppRequest& request,
   SHUFFLED_CO_TRY(remote);
   context.node.store.registry().renew(*app);
   const Forward forward = [&](Location target) {
-    return context.node.peers.renew(context.loop, std::move(target), *app);
+    return context.node.peers.renew(context.loop, std::move(target), *app, retry_time_in(request));
   };
   co_await forward_to_all(context.loop, std::move(*remote), forward, *response.mutable_failures());
   co_return Status();

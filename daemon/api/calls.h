@@ -42,6 +42,11 @@ inline Result<AppKey> key_of(const v1::App& app, const Caller& caller) {
   return AppKey::make(app.name(), app.secret(), caller.uid);
 }
 
+template <typename Request>
+RetryFor retry_time_in(const Request& request) {
+  return request.has_retry_for_ms() ? RetryFor(request.retry_for_ms()) : std::nullopt;
+}
+
 // Bounds what a location adds to an error or to a peer's request.
 Result<Location> checked_location(const v1::Location& location);
 

@@ -1,5 +1,6 @@
 #include "daemon/api/client_socket.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,18 +15,6 @@
 namespace shuffled {
 
 namespace fs = std::filesystem;
-
-Result<Descriptor> claim_socket_path(const fs::path& path) {
-  SHUFFLED_TRY(make_directory(path.parent_path(), 0755));
-  if (path == default_daemon_socket() && ::geteuid() != 0 &&
-      !is_own_directory(path.parent_path())) {
-    return fail(Code::kPermissionDenied, "{} belongs to another user; choose a path with --socket",
-                path.parent_path().string());
-  }
-  auto lock = lock_file(path.string() + ".lock");
-  if (!lock) return fail_in(std::format("socket {}", path.string()), lock.error());
-  return lock;
-}
 
 bool is_in_group(UnixSocket& client, gid_t group) {
   ucred credentials{};
@@ -46,7 +35,8 @@ Result<std::unique_ptr<ClientListener>> ClientListener::open(Loop& loop, const f
   SHUFFLED_TRY(address);
   std::error_code ignored;
   const fs::file_status existing = fs::symlink_status(path, ignored);
-  if (fs::exists(existing) && (!fs::is_socket(existing) || connect_unix(path))) {
+  if (fs::exists(existing) &&
+      (!fs::is_socket(existing) || connect_unix(path, std::chrono::seconds(1)))) {
     return fail(Code::kFailedPrecondition,
                 "{} exists, and is not a socket that a daemon left behind", path.string());
   }
@@ -65,6 +55,7 @@ Result<std::unique_ptr<ClientListener>> ClientListener::open(Loop& loop, const f
 ClientListener::ClientListener(Loop& loop, fs::path path, Descriptor socket, Accept accept)
     : loop_(loop),
       path_(std::move(path)),
+      file_(open_file(path_, O_PATH | O_NOFOLLOW).value_or(Descriptor())),
       acceptor_(loop.context(), {}, socket.release()),
       accept_(std::move(accept)),
       changed_(loop) {
@@ -72,7 +63,7 @@ ClientListener::ClientListener(Loop& loop, fs::path path, Descriptor socket, Acc
 }
 
 ClientListener::~ClientListener() {
-  ::unlink(path_.c_str());
+  if (is_reachable()) ::unlink(path_.c_str());
   loop_.run_and_wait(stop());
 }
 
@@ -83,7 +74,9 @@ Task<> ClientListener::stop() {
 
 Task<> ClientListener::accept_all() {
   Signal pause(loop_);
-  for (std::uint64_t connection = 1; acceptor_.is_open(); ++connection) {
+  // Shared with the listener that may replace this one, since a window is tied to a number.
+  static std::atomic<std::uint64_t> connections = 0;
+  while (acceptor_.is_open()) {
     boost::system::error_code error;
     UnixSocket socket =
         co_await acceptor_.async_accept(asio::redirect_error(asio::use_awaitable, error));
@@ -92,7 +85,7 @@ Task<> ClientListener::accept_all() {
     if (!error &&
         ::getsockopt(socket.native_handle(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0) {
       accept_(std::move(socket),
-              Caller{credentials.uid, credentials.pid, connection, credentials.uid == 0});
+              Caller{credentials.uid, credentials.pid, ++connections, credentials.uid == 0});
     } else if (acceptor_.is_open()) {
       // Out of descriptors, most likely, and trying again at once would spin.
       log::warning("cannot accept a client on {}: {}", path_.string(), error.message());

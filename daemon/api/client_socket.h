@@ -16,9 +16,6 @@ namespace shuffled {
 
 using UnixSocket = asio::local::stream_protocol::socket;
 
-// Creates the socket's directory, and takes the lock that makes the path this daemon's.
-Result<Descriptor> claim_socket_path(const std::filesystem::path& path);
-
 // Whether the process at the other end was in the group when it connected.
 bool is_in_group(UnixSocket& client, gid_t group);
 
@@ -36,12 +33,16 @@ class ClientListener {
   // Removes the socket, and blocks until `accept` cannot be called again.
   ~ClientListener();
 
+  // False once its path has been deleted or replaced.
+  bool is_reachable() const { return is_still_at(file_, path_); }
+
  private:
   Task<> accept_all();
   Task<> stop();
 
   Loop& loop_;
   std::filesystem::path path_;
+  Descriptor file_;
   asio::local::stream_protocol::acceptor acceptor_;
   Accept accept_;
   bool is_accepting_ = true;

@@ -17,15 +17,19 @@ class Draining {
 
   bool is_on() const { return is_on_; }
   Status set(bool is_on);
-  // Tells `watcher` now, and of every change. It replaces the one before.
-  void watch(std::function<void(bool)> watcher);
+  // Writes the file again if it was deleted.
+  Status mend();
+  // Tells `watcher` of every change. It replaces the one before.
+  void watch(std::function<void()> watcher);
 
  private:
+  Status save(bool is_on) const;
+
   const std::filesystem::path file_;
   std::atomic<bool> is_on_;
   // Guards the file and watcher_.
   std::mutex mutex_;
-  std::function<void(bool)> watcher_ = [](bool /*is_on*/) {};
+  std::function<void()> watcher_ = [] {};
 };
 
 }  // namespace shuffled

@@ -23,8 +23,8 @@ Result<FetchPlan> plan_for(const Node& node, const Caller& caller,
       .shuffle = ShuffleId{start.shuffle_id()},
       .partitions = {start.partition_begin(), start.partition_end()},
       .resume_at = from_proto(start.resume_at()),
-      .timeout = start.timeout_ms() == 0 ? node.fetch_timeout
-                                         : std::chrono::milliseconds(start.timeout_ms()),
+      .timeout = std::chrono::milliseconds(start.timeout_ms()),
+      .retry_for = retry_time_in(start),
       .window = std::move(*window),
   };
   for (const v1::FetchRequest::Source& source : start.sources()) {
@@ -32,8 +32,17 @@ Result<FetchPlan> plan_for(const Node& node, const Caller& caller,
     auto location = checked_location(source.location());
     SHUFFLED_TRY(location);
     plan.sources.emplace_back(std::move(*location), source.map_ids().size());
+    if (const auto& commits = source.commit_ids(); !commits.empty()) {
+      if (commits.size() != source.map_ids_size()) {
+        return fail(Code::kInvalidArgument, "a source lists {} map ids and {} commit ids",
+                    source.map_ids_size(), commits.size());
+      }
+      plan.commit_ids.resize(plan.map_ids.size());
+      plan.commit_ids.insert(plan.commit_ids.end(), commits.begin(), commits.end());
+    }
     plan.map_ids.insert(plan.map_ids.end(), source.map_ids().begin(), source.map_ids().end());
   }
+  if (!plan.commit_ids.empty()) plan.commit_ids.resize(plan.map_ids.size());
   return plan;
 }
 
@@ -81,7 +90,9 @@ class FetchCall {
     stream_.on_cancel([this] { end(make_error(Code::kCancelled, "the call was cancelled")); });
     if (!fetch_->plan().window) {
       const Status sent = co_await send_batches();
-      co_return sent ? sent : record(sent.error());
+      if (sent) co_return sent;
+      end(sent.error());
+      co_return record(sent.error());
     }
     // The call lasts until the client has ended its side, because until then it may be reading.
     std::vector<Task<>> both;

@@ -26,7 +26,6 @@ struct Node {
   std::string scratch_directory;
   std::size_t window_size;
   std::size_t batch_size;
-  std::chrono::milliseconds fetch_timeout;
 
   Loops& loops;
   DiskThreads& disk;
@@ -41,6 +40,8 @@ struct Node {
 
   std::shared_ptr<Admission> admission;
   Draining& draining;
+  // Of the directory that the socket is in.
+  const DirectoryHealth& run_directory;
   const doctor::Setup& setup;
   std::string status_url;
 

@@ -45,7 +45,13 @@ Task<Status> set_draining(Context context, const v1::SetDrainingRequest& request
     co_return fail(Code::kPermissionDenied,
                    "only root, the 'admin_group' and the daemon's own user may drain the node");
   }
-  if (request.has_draining()) SHUFFLED_CO_TRY(context.node.draining.set(request.draining()));
+  if (request.has_draining()) {
+    auto set = [&draining = context.node.draining, is_on = request.draining()] {
+      return draining.set(is_on);
+    };
+    const Status saved = co_await context.node.disk.writers.compute(context.loop, Flow{0}, set);
+    SHUFFLED_CO_TRY(saved);
+  }
   response.set_draining(context.node.draining.is_on());
   for (const AppSnapshot& app : context.node.store.registry().snapshot()) {
     *response.add_apps() = info_of(app);

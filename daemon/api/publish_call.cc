@@ -60,7 +60,7 @@ struct Step {
     }
     std::ranges::copy(bytes_of(commit.token()), token.begin());
     return writer->commit(token, commit.size()).transform([this](Committed result) {
-      committed = result;
+      committed = std::move(result);
     });
   }
 };
@@ -127,7 +127,8 @@ class Publish {
     SHUFFLED_TRY(reserve);
     output_ = {node_.location(), MapId{begin.map_id()}};
     auto writer = node_.store.begin_output(
-        *app, caller.uid, {ShuffleId{begin.shuffle_id()}, output_.map_id, begin.partition_count()});
+        *app, caller.uid, {ShuffleId{begin.shuffle_id()}, output_.map_id, begin.partition_count()},
+        begin.first_attempt_unix_micros());
     SHUFFLED_TRY(writer);
     if (*window) window_.emplace(std::move(*window));
     reserve_ = std::move(*reserve);
@@ -171,13 +172,15 @@ class Publish {
     writer_ = std::move(step->writer);
     node_.counters.published_bytes += step->appended;
     route += step->appended;
-    const std::optional<Committed> committed = step->committed;
+    const std::optional<Committed>& committed = step->committed;
     co_return committed ? conclude(*committed) : Status();
   }
 
   Status conclude(const Committed& committed) {
     output_.partition_count = committed.partition_count;
     output_.size = committed.size;
+    output_.commit_id = committed.commit_id;
+    output_.location.node_id = committed.node_id;
     if (committed.is_ours) return {};
     Failure lost =
         fail(Code::kAlreadyExists,

@@ -17,14 +17,10 @@ Status parse(grpc::ByteBuffer buffer, Message& message) {
   return fail(Code::kInvalidArgument, "the request is not a valid {}", message.GetTypeName());
 }
 
-Result<grpc::ByteBuffer> serialize(const Message& message) {
-  const std::size_t size = message.ByteSizeLong();
-  if (size > kMaxMessageBytes) {
-    return fail(Code::kResourceExhausted, "the response would exceed {} bytes", kMaxMessageBytes);
-  }
-  const grpc::Slice slice(size);
+grpc::ByteBuffer serialize(const Message& message) {
+  const grpc::Slice slice(message.ByteSizeLong());
   message.SerializeWithCachedSizesToArray(const_cast<std::uint8_t*>(slice.begin()));
-  return grpc::ByteBuffer(&slice, 1);
+  return {&slice, 1};
 }
 
 grpc::Status conclude(grpc::CallbackServerContext& context, const Caller& caller,
@@ -70,9 +66,8 @@ class TaskStream : public Stream, public StreamReactor {
 
   Task<Status> write(const Message& message) override {
     SHUFFLED_CHECK(!is_finished_);
-    auto bytes = serialize(message);
-    SHUFFLED_CO_TRY(bytes);
-    StartWrite(&*bytes);
+    const grpc::ByteBuffer bytes = serialize(message);
+    StartWrite(&bytes);
     const bool written = co_await write_.wait();
     if (!written) co_return fail(Code::kCancelled, "the client has gone");
     co_return Status();
@@ -147,7 +142,7 @@ class TaskStream : public Stream, public StreamReactor {
 
 Task<Status> answer(const Caller& caller, Cancellation& cancellation,
                     const grpc::ByteBuffer& request, grpc::ByteBuffer& response,
-                    const UnaryCall& call) {
+                    Reservation& response_memory, const UnaryCall& call) {
   // Small requests are free, so that status and removal still work when the budget is full. A list
   // of empty messages takes this many times its size once it is parsed.
   constexpr std::size_t kFreeBytes = 64 * kKiB;
@@ -162,9 +157,14 @@ Task<Status> answer(const Caller& caller, Cancellation& cancellation,
   SHUFFLED_CO_TRY(parse(request, *call.request));
   const Status handled = co_await call.handle(caller, cancellation);
   SHUFFLED_CO_TRY(handled);
-  auto bytes = serialize(*call.response);
-  SHUFFLED_CO_TRY(bytes);
-  response.Swap(&*bytes);
+  grpc::ByteBuffer bytes = serialize(*call.response);
+  // A listing has no limit, and stays in memory until its client reads it.
+  if (bytes.Length() > kMaxMessageBytes && !caller.is_administrator) {
+    auto reserved = (*account)->memory->reserve(bytes.Length(), "a listing of this size");
+    SHUFFLED_CO_TRY(reserved);
+    response_memory = std::move(*reserved);
+  }
+  response.Swap(&bytes);
   co_return Status();
 }
 
@@ -175,7 +175,8 @@ class UnaryTask : public grpc::ServerUnaryReactor {
   Task<> run(grpc::CallbackServerContext& context, const grpc::ByteBuffer& request,
              grpc::ByteBuffer& response, UnaryCall call) {
     const Caller caller = caller_named_by(context.peer());
-    const Status status = co_await answer(caller, cancellation_, request, response, call);
+    const Status status =
+        co_await answer(caller, cancellation_, request, response, response_memory_, call);
     Finish(conclude(context, caller, status));
   }
 
@@ -193,6 +194,7 @@ class UnaryTask : public grpc::ServerUnaryReactor {
 
   Loop& loop_;
   Cancellation cancellation_;
+  Reservation response_memory_;
 };
 
 }  // namespace

@@ -10,13 +10,6 @@ namespace {
 
 void describe_store(Store& store, v1::GetStatusResponse& response) {
   const std::vector<DataDirectory>& directories = store.directories().all();
-  for (const DataDirectory& directory : directories) {
-    v1::GetStatusResponse::DataDirectory& entry = *response.add_data_directories();
-    entry.set_path(printable(directory.path.string()));
-    entry.set_problem(printable(directory.health->problem()));
-    entry.set_free_bytes(directory.health->free_bytes);
-    entry.set_total_bytes(directory.health->total_bytes);
-  }
   v1::GetStatusResponse::Stored& stored = *response.mutable_stored();
   for (const AppSnapshot& app : store.registry().snapshot()) {
     stored.set_apps(stored.apps() + 1);
@@ -54,8 +47,22 @@ void describe_counters(const Counters& counters, v1::GetStatusResponse& response
 
 }  // namespace
 
-v1::GetStatusResponse status_of(const Node& node) {
+v1::GetStatusResponse health_of(const Node& node) {
   v1::GetStatusResponse response;
+  for (const DataDirectory& directory : node.store.directories().all()) {
+    v1::GetStatusResponse::DataDirectory& entry = *response.add_data_directories();
+    entry.set_path(printable(directory.path.string()));
+    entry.set_problem(printable(directory.health->problem()));
+    entry.set_free_bytes(directory.health->free_bytes);
+    entry.set_total_bytes(directory.health->total_bytes);
+  }
+  response.set_draining(node.draining.is_on());
+  response.set_run_directory_problem(printable(node.run_directory.problem()));
+  return response;
+}
+
+v1::GetStatusResponse status_of(const Node& node) {
+  v1::GetStatusResponse response = health_of(node);
   response.set_version(kVersion);
   *response.mutable_location() = to_proto(node.location());
   response.set_pid(::getpid());
@@ -75,7 +82,6 @@ v1::GetStatusResponse status_of(const Node& node) {
   describe_store(node.store, response);
   describe_counters(node.counters, response);
   response.set_status_url(node.status_url);
-  response.set_draining(node.draining.is_on());
   v1::GetStatusResponse::Waiting& waiting = *response.mutable_waiting();
   waiting.set_disk_reads(node.disk.readers.queued().active);
   waiting.set_disk_writes(node.disk.writers.queued().active);

@@ -10,6 +10,8 @@ namespace shuffled {
 
 // These are safe from any thread, and touch no disk.
 v1::GetStatusResponse status_of(const Node& node);
+// Only the part that why_not_ready() reads, which costs the same at any number of apps.
+v1::GetStatusResponse health_of(const Node& node);
 v1::ListPeersResponse peers_of(const Node& node);
 v1::AppInfo info_of(const AppSnapshot& app);
 

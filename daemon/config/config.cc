@@ -1,5 +1,6 @@
 #include "daemon/config/config.h"
 
+#include <absl/strings/ascii.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include <array>
 #include <cstdlib>
 #include <numeric>
+#include <set>
 
 #include "common/unix_socket.h"
 #include "daemon/config/settings.h"
@@ -24,7 +26,7 @@ fs::path default_data_dir() {
   return std::format("/var/tmp/shuffled-{}", ::geteuid());
 }
 
-Config default_config() {
+Config default_config(const fs::path& here) {
   cpu_set_t allowed{};
   const std::size_t cores =
       ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
@@ -36,7 +38,8 @@ Config default_config() {
       .memory = std::clamp(std::bit_floor(ram / 16), 128 * kMiB, 4 * kGiB),
       .workers = std::clamp<std::size_t>(cores / 8, 2, 8),
       .disk_threads = std::clamp<std::size_t>(cores / 2, 4, 32),
-      .topology_file = hwloc_file != nullptr ? hwloc_file : "",
+      .topology_file =
+          hwloc_file != nullptr && *hwloc_file != '\0' ? here / hwloc_file : fs::path(),
   };
 }
 
@@ -46,8 +49,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   for (const char letter : from) {
     std::size_t diagonal = row[0]++;
     for (std::size_t i = 1; i < row.size(); ++i) {
-      const std::size_t replace =
-          diagonal + (std::tolower(static_cast<unsigned char>(letter)) == to[i - 1] ? 0 : 1);
+      const std::size_t replace = diagonal + (letter == to[i - 1] ? 0 : 1);
       diagonal = std::exchange(row[i], std::min({replace, row[i] + 1, row[i - 1] + 1}));
     }
   }
@@ -55,6 +57,12 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 Failure unknown_setting(const std::string& name) {
+  if (name == "fetch_timeout") {
+    return fail(Code::kInvalidArgument,
+                "there is no setting '{}' any more: a fetch waits for a busy source, and for one "
+                "that is away as long as its client's retry time says; remove it",
+                name);
+  }
   const auto distance = [&](const Setting& setting) { return edit_distance(name, setting.name); };
   const Setting& nearest = *std::ranges::min_element(all_settings(), {}, distance);
   if (distance(nearest) > 2) return fail(Code::kInvalidArgument, "there is no setting '{}'", name);
@@ -62,8 +70,7 @@ Failure unknown_setting(const std::string& name) {
               nearest.name);
 }
 
-Status set_ucx(const std::string& key, const Json& value, Config& config) {
-  const std::string name = key.substr(key.starts_with("UCX_") ? 4 : 0);
+Status set_ucx(const std::string& name, const Json& value, Config& config) {
   const auto text =
       value.is_boolean() ? Result<std::string>(value.get<bool>() ? "y" : "n") : scalar_text(value);
   SHUFFLED_TRY(text);
@@ -93,15 +100,35 @@ bool is_section(const std::string& name) {
          });
 }
 
-Status set(const std::string& name, const Json& value, const fs::path& base, Config& config) {
+// The names of resources and permits are the operator's own, and keep their case.
+std::string usual_spelling(const std::string& typed) {
+  std::string name = absl::AsciiStrToLower(typed);
+  const OpenSection* section = open_section_of(name);
+  if (section == nullptr) return name;
+  const std::string prefix(section->prefix);
+  if (prefix != "ucx.") return prefix + typed.substr(prefix.size());
+  return prefix + absl::AsciiStrToUpper(name.substr(name.starts_with("ucx.ucx_") ? 8 : 4));
+}
+
+// One file, or one flag.
+struct Source {
+  fs::path base;
+  std::set<std::string> names;
+};
+
+Status set(const std::string& typed, const Json& value, Source& source, Config& config) {
+  const std::string name = usual_spelling(typed);
   if (is_section(name)) {
     if (!value.is_object()) {
       return fail(Code::kInvalidArgument, "'{}' must be an object of settings", name);
     }
     for (const auto& [key, entry] : value.items()) {
-      SHUFFLED_TRY(set(std::format("{}.{}", name, key), entry, base, config));
+      SHUFFLED_TRY(set(std::format("{}.{}", name, key), entry, source, config));
     }
     return {};
+  }
+  if (!source.names.insert(name).second) {
+    return fail(Code::kInvalidArgument, "'{}' is given twice", name);
   }
   Status outcome;
   if (const OpenSection* section = open_section_of(name)) {
@@ -109,20 +136,21 @@ Status set(const std::string& name, const Json& value, const fs::path& base, Con
   } else {
     const auto setting = std::ranges::find(all_settings(), name, &Setting::name);
     if (setting == all_settings().end()) return unknown_setting(name);
-    outcome = setting->read(value, base, config);
+    outcome = setting->read(value, source.base, config);
   }
   if (!outcome) return fail_in(std::format("'{}'", name), outcome.error());
   return {};
 }
 
-Status set_from_file(const fs::path& path, const fs::path& here, Config& config) {
+Status set_from_file(const fs::path& path, Config& config) {
   const auto json = read_json_file(path);
   SHUFFLED_TRY(json);
   if (!json->is_object()) {
     return fail(Code::kInvalidArgument, "{}: it must hold one JSON object", path.string());
   }
+  Source source{path.parent_path()};
   for (const auto& [name, value] : json->items()) {
-    const Status outcome = set(name, value, (here / path).parent_path(), config);
+    const Status outcome = set(name, value, source, config);
     if (!outcome) return fail_in(path.string(), outcome.error());
   }
   return {};
@@ -131,15 +159,14 @@ Status set_from_file(const fs::path& path, const fs::path& here, Config& config)
 }  // namespace
 
 Result<Config> load_config(const std::optional<fs::path>& file,
-                           const std::vector<Override>& overrides) {
-  Config config = default_config();
-  std::error_code ignored;
-  const fs::path here = fs::current_path(ignored);
-  if (file) SHUFFLED_TRY(set_from_file(*file, here, config));
+                           const std::vector<Override>& overrides, const fs::path& here) {
+  Config config = default_config(here);
+  if (file) SHUFFLED_TRY(set_from_file(here / *file, config));
   for (const Override& given : overrides) {
+    Source source{here};
     const Status outcome =
-        set(given.key, given.values.size() == 1 ? Json(given.values[0]) : Json(given.values), here,
-            config);
+        set(given.key, given.values.size() == 1 ? Json(given.values[0]) : Json(given.values),
+            source, config);
     if (!outcome) return fail_in(given.flag, outcome.error());
   }
   if (config.advertise && !config.listen) {

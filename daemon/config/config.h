@@ -36,10 +36,11 @@ struct Config {
   bool busy_poll = false;
   std::size_t disk_threads = 0;
   std::chrono::milliseconds disk_timeout = std::chrono::seconds(20);
+  // Unset for an amount that suits each file system's size.
+  std::optional<std::uint64_t> disk_reserve;
   std::size_t window_size = 64 * kMiB;
   std::size_t batch_size = 8 * kMiB;
   std::size_t max_mappings = 4096;
-  std::chrono::milliseconds fetch_timeout = std::chrono::seconds(30);
   bool stop_with_parent = false;
   log::Level log_level = log::Level::kInfo;
   log::Format log_format = log::Format::kAuto;
@@ -88,8 +89,10 @@ struct Override {
 };
 
 // The defaults for this user and machine, then the file if there is one, then the overrides.
+// Relative paths start from `here`.
 Result<Config> load_config(const std::optional<std::filesystem::path>& file,
-                           const std::vector<Override>& overrides);
+                           const std::vector<Override>& overrides,
+                           const std::filesystem::path& here);
 
 // `resources`, together with those of the resources file and the discovery scripts, which it runs.
 Result<std::map<std::string, std::vector<std::string>>> declared_resources(const Config& config);

@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 struct ConfigFile {
   Result<Config> load(std::string_view text, const std::vector<Override>& overrides = {}) const {
     write_file(root / "config.json", text);
-    return load_config(root / "config.json", overrides);
+    return load_config("config.json", overrides, root / "");
   }
 
   TempDirectory root;
@@ -37,6 +37,26 @@ TEST_CASE_METHOD(ConfigFile,
                                            {"IB_TRAFFIC_CLASS", "106"},
                                            {"TCP_NODELAY", "n"}});
   CHECK(describe_config(must(load(describe_config(config)))) == describe_config(config));
+}
+
+TEST_CASE_METHOD(ConfigFile, "settings as people type them mean what their tidy forms do") {
+  const Config typed = must(load(
+      R"({"Log_Level": "WARN", "TRANSPORT": "Rdma", "busy_poll": "True", "listen": "RDMA",
+          "Apps": {"Idle_Timeout": "1h30m"}, "data_dirs": "/a, b,", "disk_reserve": "AUTO",
+          "UCX": {"ucx_ib_gid_index": 3}, "Resources": {"Fpga": "x, y"}})",
+      {{"--set", "Log_Format", {"JSON"}}}));
+  const Config tidy = must(load(
+      R"({"log_level": "warning", "transport": "rdma", "busy_poll": true, "listen": "rdma",
+          "apps": {"idle_timeout": "90min"}, "data_dirs": ["/a", "b"], "log_format": "json",
+          "ucx": {"IB_GID_INDEX": 3}, "resources": {"Fpga": ["x", "y"]}})"));
+  CHECK(describe_config(typed) == describe_config(tidy));
+  CHECK(tidy.data_dirs == std::vector<std::filesystem::path>{"/a", root / "b"});
+}
+
+TEST_CASE_METHOD(ConfigFile, "a data directory that has a comma in its name already stays one") {
+  std::filesystem::create_directory(root / "a,b");
+  write_file(root / "a,b/node.json", "{}");
+  CHECK(must(load(R"({"data_dirs": "a,b"})")).data_dirs == std::vector{root / "a,b"});
 }
 
 TEST_CASE_METHOD(ConfigFile, "UTF-16 is read too") {
@@ -66,6 +86,8 @@ TEST_CASE_METHOD(ConfigFile, "an unknown key or a bad value is refused by name")
       {R"({"ucx": {"TCP_TX_SEG_SIZE": "big"}})",
        "'ucx.TCP_TX_SEG_SIZE': UCX does not accept the value 'big'"},
       {R"({"workers": 1, "workers": 2})", "'workers' is given twice"},
+      {R"({"workers": 1, "Workers": 2})", "'workers' is given twice"},
+      {R"({"fetch_timeout": 60})", "no setting 'fetch_timeout' any more"},
       {"{\n\"workers\": 1\n\"memory\": 2}", "line 3"},
       {"[]", "one JSON object"},
   };
@@ -74,7 +96,7 @@ TEST_CASE_METHOD(ConfigFile, "an unknown key or a bad value is refused by name")
   }
   check_error(error_of(load("{}", {{"--memory", "memory", {"4x"}}})), Code::kInvalidArgument,
               "--memory: 'memory': '4x'");
-  check_error(error_of(load_config(root / "absent.json", {})), Code::kNotFound, "absent.json");
+  check_error(error_of(load_config(root / "absent.json", {}, "/")), Code::kNotFound, "absent.json");
 }
 
 }  // namespace shuffled::testing

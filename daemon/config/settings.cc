@@ -1,17 +1,21 @@
 #include "daemon/config/settings.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 #include <grp.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <ranges>
 
 #include "common/text.h"
 #include "common/unix_socket.h"
 #include "daemon/inventory/declared.h"
 #include "daemon/lease/amount.h"
 #include "daemon/store/batch.h"
+#include "daemon/store/node_file.h"
 #include "daemon/transport/subnets.h"
 
 namespace shuffled {
@@ -76,8 +80,10 @@ Result<std::vector<std::string>> listed_texts(const Json& value) {
   for (const Json& entry : value.is_array() ? value : Json::array({value})) {
     const auto list = scalar_text(entry);
     SHUFFLED_TRY(list);
-    for (const auto part : std::views::split(*list, ','))
-      texts.emplace_back(part.begin(), part.end());
+    if (list->empty()) continue;
+    for (const std::string_view part : absl::StrSplit(*list, ',')) {
+      texts.emplace_back(absl::StripAsciiWhitespace(part));
+    }
   }
   return texts;
 }
@@ -91,7 +97,7 @@ Setting mode(std::string_view name, mode_t Config::* field) {
 
 Setting flag(std::string_view name, bool Config::* field) {
   const auto parse = [](const std::string& text) -> Result<bool> {
-    if (text == "true" || text == "false") return text == "true";
+    if (bool value = false; absl::SimpleAtob(text, &value)) return value;
     return fail(Code::kInvalidArgument, "it must be true or false, not '{}'", text);
   };
   return scalar(name, field, parse, [](bool value) { return value; });
@@ -101,7 +107,9 @@ Setting flag(std::string_view name, bool Config::* field) {
 template <typename Enum>
 Setting choice(std::string_view name, Enum Config::* field, std::vector<std::string_view> names) {
   const auto parse = [names](const std::string& text) -> Result<Enum> {
-    const auto found = std::ranges::find(names, text);
+    const std::string name = absl::AsciiStrToLower(text);
+    // Most loggers spell it so.
+    const auto found = std::ranges::find(names, name == "warn" ? "warning" : name);
     if (found != names.end()) return static_cast<Enum>(found - names.begin());
     std::string listed(names.front());
     for (const std::string_view next : std::span(names).subspan(1)) {
@@ -141,7 +149,9 @@ Setting address(std::string_view name, std::optional<HostPort> Config::* field,
                 std::uint16_t default_port) {
   const auto parse = [default_port](const std::string& text) -> Result<std::optional<HostPort>> {
     if (text.empty()) return std::nullopt;
-    return HostPort::parse(text, default_port);
+    auto parsed = HostPort::parse(text, default_port);
+    if (parsed && absl::EqualsIgnoreCase(parsed->host, "rdma")) parsed->host = "rdma";
+    return parsed;
   };
   return scalar(name, field, parse, [](const std::optional<HostPort>& value) {
     return value ? value->to_string() : "";
@@ -171,15 +181,31 @@ Status read_socket(const Json& value, const fs::path& base, Config& config) {
   return {};
 }
 
+// Commas separate directories, as in Spark's settings, unless the whole is a data directory
+// already.
+std::vector<Json> directories_in(const Json& entry, const fs::path& base) {
+  const std::string text = entry.is_string() ? entry.get<std::string>() : "";
+  std::error_code ignored;
+  if (!text.contains(',') || fs::exists(node_file_in(base / text), ignored))
+    return std::vector<Json>(1, entry);
+  std::vector<Json> parts;
+  for (const std::string_view part : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    parts.emplace_back(absl::StripAsciiWhitespace(part));
+  }
+  return parts;
+}
+
 Status read_data_dirs(const Json& value, const fs::path& base, Config& config) {
   config.data_dirs.clear();
   for (const Json& entry : value.is_array() ? value : Json::array({value})) {
-    const auto path = path_in(entry, base);
-    SHUFFLED_TRY(path);
-    if (std::ranges::contains(config.data_dirs, *path)) {
-      return fail(Code::kInvalidArgument, "{} is named twice", path->string());
+    for (const Json& part : directories_in(entry, base)) {
+      const auto path = path_in(part, base);
+      SHUFFLED_TRY(path);
+      if (std::ranges::contains(config.data_dirs, *path)) {
+        return fail(Code::kInvalidArgument, "{} is named twice", path->string());
+      }
+      config.data_dirs.push_back(*path);
     }
-    config.data_dirs.push_back(*path);
   }
   if (config.data_dirs.empty()) {
     return fail(Code::kInvalidArgument, "it needs at least one directory");
@@ -199,6 +225,18 @@ Setting optional_path(std::string_view name, fs::path Config::* field) {
         });
       },
       [=](const Config& config) { return Json(config.*field); }};
+}
+
+Result<std::optional<std::uint64_t>> parse_reserve(const std::string& text) {
+  if (absl::EqualsIgnoreCase(text, "auto")) return std::nullopt;
+  return parse_size(text);
+}
+
+// A name with no slash is for the loader to find.
+Status read_nvml_library(const Json& value, const fs::path& base, Config& config) {
+  return scalar_text(value).transform([&](const std::string& name) {
+    config.nvml_library = name.contains('/') ? (base / name).string() : name;
+  });
 }
 
 Status read_scripts(const Json& value, const fs::path& base, Config& config) {
@@ -233,11 +271,13 @@ std::span<const Setting> all_settings() {
       flag("busy_poll", &Config::busy_poll),
       count("disk_threads", &Config::disk_threads, 1, 1024),
       duration("disk_timeout", &Config::disk_timeout, 1s, 1h),
+      scalar("disk_reserve", &Config::disk_reserve, parse_reserve,
+             [](std::optional<std::uint64_t> size) {
+               return size ? format_exact_size(*size) : "auto";
+             }),
       size("window_size", &Config::window_size, kMinWindowBytes, kMaxWindowBytes),
       size("batch_size", &Config::batch_size, 128 * kKiB, kMaxBatchBytes),
       count("max_mappings", &Config::max_mappings, 1, 32768),
-      // Below the two minutes after which a client gives up on its own daemon.
-      duration("fetch_timeout", &Config::fetch_timeout, 1ms, 90s),
       flag("stop_with_parent", &Config::stop_with_parent),
       choice("log_level", &Config::log_level, {"debug", "info", "warning", "error"}),
       choice("log_format", &Config::log_format, {"auto", "text", "journal", "json"}),
@@ -266,7 +306,8 @@ std::span<const Setting> all_settings() {
       {"devices.discovery_scripts", read_scripts,
        [](const Config& config) { return Json(config.discovery_scripts); }},
       optional_path("devices.topology_file", &Config::topology_file),
-      text("devices.nvml_library", &Config::nvml_library),
+      {"devices.nvml_library", read_nvml_library,
+       [](const Config& config) { return Json(config.nvml_library); }},
       duration("devices.check_interval", &Config::device_check_interval, 10ms, 1h),
       duration("devices.quarantine", &Config::device_quarantine, 0ms, kYear),
   });

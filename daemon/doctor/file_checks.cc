@@ -48,15 +48,19 @@ Findings check_directory(const DataDirectory& directory) {
   }
   const std::string room = std::format("{} is writable, with {} of {} free", path,
                                        format_size(free), format_size(total));
+  if (health.room_bytes == 0) {
+    return {
+        fault(kDirectory, std::format("{} is set aside: {}", path, health.problem()), kMakeRoom)};
+  }
   return {free < total / 20 ? warning(kDirectory, room, kMakeRoom) : ok(kDirectory, room)};
 }
 
 Findings check_socket(const fs::path& socket) {
   const fs::path parent = socket.parent_path();
   if (!S_ISSOCK(status_of(window_socket_of(socket)).st_mode)) {
-    return {fault(kSocket,
-                  window_socket_of(socket).string() + " is gone, so clients get no shared memory",
-                  "restart the daemon, and keep file cleaners out of that directory")};
+    return {fault(
+        kSocket, window_socket_of(socket).string() + " is gone, so clients get no shared memory",
+        "keep file cleaners out of that directory; the log says if it cannot be made anew")};
   }
   if (::access(parent.c_str(), W_OK) != 0) {
     return {fault(kSocket, parent.string() + " is not writable, and the lease table is kept there",

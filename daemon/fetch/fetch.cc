@@ -18,6 +18,10 @@ constexpr std::size_t kSourceCost = 1536;
 constexpr std::size_t kBatchesAhead = 4;
 // On a large cluster most sources hold less than a batch, so their round trips must overlap.
 constexpr std::size_t kSourcesAhead = 16;
+// With its map id each takes up to 18 bytes, and a pull must fit in a message.
+constexpr std::size_t kMostCommitsPerPull = 3072;
+// A link that answers pings but carries no bulk must not be tried for ever.
+constexpr int kMostBrokenTransfers = 4;
 
 Status check(const FetchPlan& plan) {
   const auto [begin, end] = plan.partitions;
@@ -39,7 +43,8 @@ Status check(const FetchPlan& plan) {
 Result<std::shared_ptr<Fetch>> Fetch::start(Parts parts, Loop& loop, FetchPlan plan) {
   SHUFFLED_TRY(check(plan));
   const std::size_t request_size =
-      plan.map_ids.size() * sizeof(std::uint64_t) + plan.sources.size() * kSourceCost;
+      (plan.map_ids.size() + plan.commit_ids.size()) * sizeof(std::uint64_t) +
+      plan.sources.size() * kSourceCost;
   auto reserve = parts.budget.reserve(
       kInlineCopies * kMinBatchBytes + kFetchOverhead + request_size, "another fetch");
   SHUFFLED_TRY(reserve);
@@ -64,29 +69,100 @@ Fetch::Fetch(Parts parts, Loop& loop, FetchPlan plan, Reservation reserve)
     if (start.map_index >= first_map) continue;
     legs_.push_back(std::make_shared<Leg>(&source.location, parts_.peers.is_local(source.location),
                                           start, first_map));
+    Leg& leg = *legs_.back();
+    if (leg.is_local || !parts_.peers.may_stand_in_for(source.location)) continue;
+    const Selection all = selection_for(leg, first_map - start.map_index);
+    leg.is_also_here = parts_.store.holds(all);
+    // With every commit named, it makes no difference whose copy is read.
+    leg.is_local = leg.is_also_here && !all.commit_ids.empty() &&
+                   !std::ranges::contains(all.commit_ids, std::uint64_t{0});
   }
+}
+
+Selection Fetch::selection_for(const Leg& leg, std::size_t maps) const {
+  const auto part_of = [&](std::span<const std::uint64_t> ids) {
+    if (!ids.empty()) ids = ids.subspan(leg.next.map_index, maps);
+    return std::vector(ids.begin(), ids.end());
+  };
+  const std::string& node_id = leg.source->node_id;
+  return {plan_.app,
+          plan_.shuffle,
+          plan_.partitions,
+          part_of(plan_.map_ids),
+          leg.next,
+          leg.source->generation,
+          plan_.id,
+          part_of(plan_.commit_ids),
+          parts_.store.directories().identity().was(node_id) ? node_id : ""};
 }
 
 Task<Result<Fetch::Batch>> Fetch::next() {
   SHUFFLED_CHECK(loop_.is_current() && !is_complete());
-  const Leg& leg = *legs_.front();
   // The clock starts once there is a pull: until then it is the reader who holds things up.
-  while (!aborted_ && leg.pulls.empty()) co_await changed_.wait();
-  const Deadline deadline = Clock::now() + plan_.timeout;
-  while (!aborted_ && !leg.pulls.front()->outcome) {
-    if (Clock::now() >= deadline) {
-      abort(timed_out(leg).error());
-    } else {
-      co_await changed_.wait_until(deadline);
+  while (!aborted_ && legs_.front()->pulls.empty()) co_await changed_.wait();
+  const Leg& first = *legs_.front();
+  Wait wait{Patience(first.is_also_here ? std::chrono::milliseconds(0) : plan_.retry_for)};
+  while (!aborted_ && !has_ready_batch()) {
+    const Leg& leg = *legs_.front();
+    Status state = leg.pulls.empty() ? Status() : leg.pulls.front()->outcome.value_or(Status());
+    if (state) {
+      const bool was_woken = co_await changed_.wait_until(next_beat());
+      if (!was_woken && !has_ready_batch()) state = check_on_head(wait);
     }
-  }
-  if (!aborted_ && !has_ready_batch()) {
-    Error error = leg.pulls.front()->outcome.value_or(Status()).error();
-    if (!error.location) error.location = *leg.source;
-    abort(error.code == Code::kDeadlineExceeded ? timed_out(leg).error() : std::move(error));
+    if (!state) co_await recover(wait, std::move(state.error()));
   }
   if (aborted_) co_return Failure(*aborted_);
   co_return hand_over();
+}
+
+Status Fetch::check_on_head(Wait& wait) {
+  const Leg& leg = *legs_.front();
+  if (leg.pulls.empty()) return {};
+  if (plan_.timeout.count() > 0 && Clock::now() - wait.began >= plan_.timeout)
+    return timed_out(leg);
+  const Status heard =
+      wait.patience.beat(leg.is_local || parts_.peers.hears_source(loop_, *leg.source));
+  return heard ? heard : blame_location(*leg.source, heard.error());
+}
+
+// Sets up another attempt at the next batch, or aborts.
+Task<> Fetch::recover(Wait& wait, Error error) {
+  Leg& leg = *legs_.front();
+  if (!error.location) error.location = *leg.source;
+  const bool is_unreachable = is_absence(error) || error.code == Code::kFailedPrecondition;
+  if (leg.is_also_here && !leg.is_local && is_unreachable) {
+    leg.is_local = true;
+    co_return restart_head();
+  }
+  if (leg.pulls.front()->layout) {
+    // A slow link may manage a smaller batch before it counts as stalled.
+    leg.most_bytes = std::max(kMinBatchBytes, leg.pulls.front()->space.size() / 8);
+    ++wait.broken_transfers;
+  }
+  const bool has_time = plan_.timeout.count() == 0 || Clock::now() - wait.began < plan_.timeout;
+  if (!has_time || wait.broken_transfers > kMostBrokenTransfers ||
+      !wait.patience.allows_retry(error)) {
+    co_return abort(std::move(error));
+  }
+  leg.is_dropped = true;
+  for (const Deadline beat = next_beat(); !aborted_ && Clock::now() < beat;) {
+    co_await changed_.wait_until(beat);
+  }
+  restart_head();
+}
+
+// The old pulls keep their space until they end, but are no longer the fetch's.
+void Fetch::restart_head() {
+  Leg& old = *legs_.front();
+  old.is_dropped = true;
+  for (const auto& pull : old.pulls) held_ -= pull->space.size();
+  const auto leg =
+      std::make_shared<Leg>(old.source, old.is_local, old.pulls.front()->from, old.end_map);
+  leg->most_bytes = old.most_bytes;
+  leg->is_also_here = old.is_also_here;
+  old.pulls.clear();
+  legs_.front() = leg;
+  pump();
 }
 
 bool Fetch::has_ready_batch() const {
@@ -99,6 +175,7 @@ Fetch::Batch Fetch::hand_over() {
   Leg& leg = *legs_.front();
   Pull& pull = *handed_over_.emplace_back(std::move(leg.pulls.front()));
   leg.pulls.pop_front();
+  leg.most_bytes = std::min(2 * leg.most_bytes, kMaxBatchBytes);
   pull.held_by_reader.emplace(parts_.counters.held_by_reader);
   const Batch batch{&pull.space, pull.layout.value_or(BatchLayout()), leg.source};
   (leg.is_local ? parts_.counters.fetched_local_bytes : parts_.counters.fetched_remote_bytes) +=
@@ -107,19 +184,12 @@ Fetch::Batch Fetch::hand_over() {
       batch.layout.data_size;
   if (batch.layout.next.map_index == leg.end_map) {
     legs_.pop_front();
-    if (!legs_.empty()) forget_stale_failure(*legs_.front());
-    pump();
+    // A source that was unreachable when it was read ahead, perhaps long ago, may be back by now.
+    const bool has_stale_failure = !legs_.empty() && !legs_.front()->pulls.empty() &&
+                                   !legs_.front()->pulls.front()->outcome.value_or(Status());
+    has_stale_failure ? restart_head() : pump();
   }
   return batch;
-}
-
-// A source that was unreachable when it was read ahead, perhaps long ago, may be back by now.
-void Fetch::forget_stale_failure(Leg& leg) {
-  if (leg.pulls.empty() || leg.pulls.front()->outcome.value_or(Status())) return;
-  held_ -= leg.pulls.front()->space.size();
-  leg.next = leg.pulls.front()->from;
-  leg.awaits_cursor = false;
-  leg.pulls.clear();
 }
 
 bool Fetch::has_lent_regions() const {
@@ -156,7 +226,8 @@ void Fetch::pump() {
   if (const auto& head = legs_.front(); head->can_pull()) {
     // With nothing on its way to the reader, no release will come to wait for.
     const bool is_starved = head->pulls.empty() && handed_over_.empty();
-    if (auto space = find_space(batch_size, is_starved ? held_ + batch_size : most)) {
+    const std::size_t wanted = std::min(batch_size, head->most_bytes);
+    if (auto space = find_space(wanted, is_starved ? held_ + wanted : most)) {
       start_pull(head, std::move(*space));
     } else if (is_starved) {
       start_pull(head, inline_space());
@@ -195,13 +266,10 @@ void Fetch::start_pull(const std::shared_ptr<Leg>& leg, Space space) {
   held_ += space.size();
   leg->awaits_cursor = true;
   const std::size_t count =
-      std::min<std::size_t>(leg->maps_per_pull, leg->end_map - leg->next.map_index);
-  const auto map_ids = std::span(plan_.map_ids).subspan(leg->next.map_index, count);
-  Selection selection{
-      plan_.app, plan_.shuffle,           plan_.partitions, {map_ids.begin(), map_ids.end()},
-      leg->next, leg->source->generation, plan_.id};
+      std::min<std::size_t>({leg->maps_per_pull, leg->end_map - leg->next.map_index,
+                             plan_.commit_ids.empty() ? kMaxMapsPerBatch : kMostCommitsPerPull});
   const auto& pull = leg->pulls.emplace_back(std::make_shared<Pull>(std::move(space), leg->next));
-  loop_.spawn(run_pull(shared_from_this(), leg, pull, std::move(selection)));
+  loop_.spawn(run_pull(shared_from_this(), leg, pull, selection_for(*leg, count)));
   changed_.notify_all();
 }
 
@@ -221,13 +289,18 @@ Task<> Fetch::run_pull(std::shared_ptr<Fetch> self, std::shared_ptr<Leg> leg,
         co_await parts.disk.readers.compute(self->loop_, self->plan_.app.flow(), std::move(gather));
     pull->outcome = layout.transform(announced);
   } else {
-    pull->outcome = co_await parts.peers.pull(self->loop_, *leg->source, selection, into,
-                                              Clock::now() + self->plan_.timeout, announced);
+    const GoesOn goes_on = [&] -> Status {
+      if (!self->aborted_ && !leg->is_dropped) return {};
+      return fail(Code::kCancelled, "the pull is no longer wanted");
+    };
+    pull->outcome =
+        co_await parts.peers.pull(self->loop_, *leg->source, selection, into, goes_on, announced);
   }
   self->changed_.notify_all();
 }
 
 void Fetch::on_announced(Leg& leg, Pull& pull, const BatchLayout& layout) {
+  if (leg.is_dropped) return;
   pull.layout = layout;
   held_ -= pull.space.size();
   pull.space.shrink(std::max<std::size_t>(layout.total_size(), 1));

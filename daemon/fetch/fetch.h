@@ -30,8 +30,12 @@ struct FetchPlan {
   std::vector<Source> sources;
   // Those of all sources, in order.
   std::vector<std::uint64_t> map_ids;
+  // Empty, or one for each map id.
+  std::vector<std::uint64_t> commit_ids;
   Cursor resume_at;
+  // For each batch. 0 means no limit.
   std::chrono::milliseconds timeout{};
+  RetryFor retry_for;
   // May be null.
   std::shared_ptr<Window> window;
   // Under which its failure is logged.
@@ -100,11 +104,27 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     // The next pull starts where this one ends, so it has to wait until that is announced.
     bool awaits_cursor = false;
     std::size_t maps_per_pull = kMaxMapsPerBatch;
+    std::size_t most_bytes = kMaxBatchBytes;
+    // This daemon has the same outputs, and serves them if the source is absent.
+    bool is_also_here = false;
+    // Another takes its place.
+    bool is_dropped = false;
     std::deque<std::shared_ptr<Pull>> pulls;
 
-    bool can_pull() const { return !awaits_cursor && next.map_index < end_map; }
+    bool can_pull() const { return !is_dropped && !awaits_cursor && next.map_index < end_map; }
   };
 
+  // What next() keeps while it waits.
+  struct Wait {
+    Patience patience;
+    Clock::time_point began = Clock::now();
+    int broken_transfers = 0;
+  };
+
+  Selection selection_for(const Leg& leg, std::size_t maps) const;
+  Status check_on_head(Wait& wait);
+  Task<> recover(Wait& wait, Error error);
+  void restart_head();
   void pump();
   std::optional<Space> find_space(std::size_t wanted, std::size_t cap);
   Space inline_space();
@@ -114,7 +134,6 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   void on_announced(Leg& leg, Pull& pull, const BatchLayout& layout);
   Failure timed_out(const Leg& leg) const;
   Batch hand_over();
-  void forget_stale_failure(Leg& leg);
 
   Counted counted_;
   Parts parts_;

@@ -14,6 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kBatchSize = 256 * kKiB;
+constexpr std::size_t kBufferSize = 2 * kMiB;
 
 Task<Result<Blocks>> read_all(Fetch::Parts parts, Loop& loop, FetchPlan plan) {
   const auto fetch = Fetch::start(parts, loop, std::move(plan));
@@ -36,7 +37,8 @@ struct TestNode : TestStore {
     location = {std::format("127.0.0.1:{}", port), store->directories().node_id(),
                 store->directories().generation()};
     server.start({location, {location.address}});
-    peers = std::make_unique<PeerClient>(loops, transport.get(), table, timeouts, trust, location);
+    peers = std::make_unique<PeerClient>(loops, transport.get(), table, timeouts, trust, location,
+                                         store->directories().identity());
   }
   TestNode(const TestNode&) = delete;
   TestNode& operator=(const TestNode&) = delete;
@@ -70,11 +72,13 @@ struct TestNode : TestStore {
   // Maps 0 to `maps` - 1 from each source.
   std::future<Result<Blocks>> fetch(const std::vector<Location>& sources, std::uint32_t maps,
                                     PartitionRange range, std::shared_ptr<Window> window = nullptr,
-                                    std::chrono::milliseconds timeout = 60s) {
+                                    std::chrono::milliseconds timeout = 60s,
+                                    RetryFor retry_for = {}) {
     FetchPlan plan{.app = app,
                    .shuffle = shuffle,
                    .partitions = range,
                    .timeout = timeout,
+                   .retry_for = retry_for,
                    .window = std::move(window)};
     for (const Location& source : sources) {
       plan.sources.emplace_back(source, maps);
@@ -92,10 +96,10 @@ struct TestNode : TestStore {
   DiskThreads disk{2};
   std::unique_ptr<Transport> transport = loopback_transport(loops);
   std::unique_ptr<Transport> direct = make_direct_transport(loops, "lo");
-  // The smallest pool, so that pulls have to queue for it.
-  Budget pool_budget{4 * kBatchSize};
+  // The smallest pool, so that pulls have to queue for it, in a budget with room for spares.
+  Budget pool_budget{64 * kMiB};
   std::unique_ptr<BufferPool> buffers =
-      must(BufferPool::create(kBatchSize, pool_budget, *transport));
+      must(BufferPool::create(kBufferSize, pool_budget, *transport));
   PeerServer server;
   std::uint16_t port = 0;
   Location location;
@@ -229,14 +233,43 @@ TEST_CASE("heartbeats keep a quiet connection up until it has been idle for long
   CHECK(reader.table.snapshot().at(0).last_error.empty());
 }
 
-TEST_CASE("a location whose daemon was replaced is reported as lost") {
+TEST_CASE("a source is waited for while it is busy, and given up when it is silent") {
+  TestNode source({.silence = 10min});
+  TestNode reader({.silence = 10min});
+  source.publish(0, {kMiB});
+  const Blocks expected{{{0, 0}, block_for(0, 0, kMiB)}};
+  const auto fetch = [&] { return reader.fetch({source.location}, 1, {0, 1}, nullptr, 0s, 1s); };
+  const auto idle = std::make_shared<std::latch>(1);
+  const auto hold_a_thread = [idle] {
+    idle->wait();
+    return Status();
+  };
+  const auto first =
+      start_on(source.loops[0], source.disk.readers.compute(source.loops[0], 0, hold_a_thread));
+  const auto second =
+      start_on(source.loops[0], source.disk.readers.compute(source.loops[0], 0, hold_a_thread));
+  auto queued = fetch();
+  CHECK(queued.wait_for(4s) == std::future_status::timeout);
+  idle->count_down();
+  CHECK((must(queued.get()) == expected));
+
+  const Freeze freeze(source);
+  check_error(error_of(fetch().get()), Code::kUnavailable, "has not answered for 2s");
+}
+
+TEST_CASE("a node that is not at its address is looked for where it was last seen") {
   TestNode source;
+  TestNode occupant;
   TestNode reader;
   source.publish(0, {10});
-  const Error error =
-      error_of(reader.fetch({{source.location.address, "0123456789abcdef"}}, 1, {0, 1}).get());
-  check_error(error, Code::kDataLoss, "node 0123456789abcdef is gone");
-  CHECK(error.scope == Scope::kLocation);
+  occupant.publish(0, {20});
+  const Location stale{occupant.location.address, source.location.node_id};
+  check_error(error_of(reader.fetch({stale}, 1, {0, 1}).get()), Code::kUnavailable,
+              "is not at this address any more");
+  must(reader.fetch({source.location}, 1, {0, 1}).get());
+  for (int round = 0; round < 3; ++round) {
+    CHECK((must(reader.fetch({stale}, 1, {0, 1}).get()) == Blocks{{{0, 0}, block_for(0, 0, 10)}}));
+  }
 }
 
 TEST_CASE("a peer's faulty frames are refused, and the node goes on serving") {
@@ -309,24 +342,25 @@ TEST_CASE("a send buffer that a hung disk holds is replaced until it comes back"
   REQUIRE(waiting.wait_for(50ms) == std::future_status::timeout);
   stuck->write_off();
   CHECK(waiting.get()->buffer().bytes.data() != stuck->buffer().bytes.data());
-  CHECK(node.pool_budget.used() == idle + kBatchSize);
+  CHECK(node.pool_budget.used() == idle + kBufferSize);
   stuck.reset();
   CHECK(eventually([&] { return node.pool_budget.used() == idle; }));
 }
 
-TEST_CASE("a peer that collects nothing leaves send buffers for the others") {
+TEST_CASE("peers that collect nothing leave send buffers for the others, however many they are") {
   TestNode source({.silence = 10min});
   TestNode reader;
   source.publish(0, {kMiB});
   std::vector<std::unique_ptr<TestLink>> links;
-  for (int connection = 0; connection < 4; ++connection) {
+  for (int connection = 0; connection < 8; ++connection) {
     TestLink& link =
         *links.emplace_back(TestLink::dial(*reader.transport, reader.loops[0], source.port));
-    ask(link, hello_frame({"127.0.0.1:1", "stuck"}));
+    ask(link, hello_frame({"127.0.0.1:1", std::format("stuck {}", connection)}));
     const wire::Frame pull = pull_frame({source.app, source.shuffle, {0, 1}, {0}}, kMiB);
     for (int i = 0; i < 4; ++i) must(link.send(pull.SerializeAsString()).get());
   }
-  CHECK(must(reader.fetch({source.location}, 1, {0, 1}).get()).size() == 1);
+  CHECK((must(reader.fetch({source.location}, 1, {0, 1}).get()) ==
+         Blocks{{{0, 0}, block_for(0, 0, kMiB)}}));
 }
 
 TEST_CASE("a reply that overflows its buffer or does not advance is refused") {

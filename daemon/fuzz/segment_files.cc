@@ -72,7 +72,7 @@ void try_input(std::string_view input) {
   std::filesystem::remove_all(root / "data/segments");
   testing::write_file(root / "data/segments/fuzz.seg", file);
   Budget budget(64 * kMiB);
-  if (const auto store = Store::open({{root / "data"}}, budget)) {
+  if (const auto store = Store::open({{{root / "data"}}}, budget)) {
     for (const AppSnapshot& app : (*store)->registry().snapshot()) {
       for (const format::CommitRecord& record : records) {
         if (record.partition_count == 0) continue;

@@ -63,7 +63,7 @@ bool predates_boot(const std::filesystem::path& path) {
 
 Result<std::vector<Lease>> Journal::load() const {
   std::vector<Lease> leases;
-  const auto text = read_file(path_, 256 * kMiB);
+  const auto text = read_file(path_, 256 * kMiB, O_NOFOLLOW);
   if (!text && text.error().code == Code::kNotFound) return leases;
   SHUFFLED_TRY(text);
   // A last line with no end was cut short, so it was never acknowledged.

@@ -20,8 +20,10 @@ class Journal {
   // The leases of this boot.
   Result<std::vector<Lease>> load() const;
 
-  // Replaces the file. It must come before the first record.
+  // Replaces the file.
   Status rewrite(const std::list<Lease>& held);
+  // False if the file is behind the table, or was deleted.
+  bool is_current() const { return is_still_at(file_, path_); }
   // `held` is the table without this lease, in case that the file must be rewritten first.
   Status record_grant(const Lease& lease, const std::list<Lease>& held);
   Status record_release(const std::string& id, const std::list<Lease>& held);

@@ -37,7 +37,8 @@ Result<std::unique_ptr<Keeper>> Keeper::open(const std::filesystem::path& file, 
     lease.renewed = Clock::now();
     if (!lease.process || is_alive(*lease.process)) keeper->table_.restore(std::move(lease));
   }
-  SHUFFLED_TRY(keeper->journal_.rewrite(keeper->table_.leases()));
+  // A full file system must not keep outputs from being served. Grants fail until mend() works.
+  std::ignore = keeper->journal_.rewrite(keeper->table_.leases());
   keeper->loop_.run_and_wait([&] { keeper->grant_waiters(); });
   return keeper;
 }
@@ -49,6 +50,14 @@ Keeper::~Keeper() {
     Signal turn(self.loop_);
     while (self.is_watching_) co_await turn.wait_until(Clock::now() + 1ms);
   }(*this));
+}
+
+Status Keeper::mend() {
+  Status saved;
+  loop_.run_and_wait([&] {
+    if (!journal_.is_current()) saved = journal_.rewrite(table_.leases());
+  });
+  return saved;
 }
 
 void Keeper::set_devices(std::vector<Device> devices) {

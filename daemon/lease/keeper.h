@@ -12,7 +12,7 @@
 
 namespace shuffled::lease {
 
-// All but open(), set_devices() and the destructor belong to its loop.
+// All but open(), set_devices(), mend() and the destructor belong to its loop.
 class Keeper {
  public:
   static Result<std::unique_ptr<Keeper>> open(const std::filesystem::path& file,
@@ -25,6 +25,8 @@ class Keeper {
 
   Loop& loop() { return loop_; }
   void set_devices(std::vector<Device> devices);
+  // Writes the file again if it was deleted, or could not be written. It blocks.
+  Status mend();
 
   // With no deadline, it fails instead of waiting.
   Task<Result<Lease>> acquire(Lease request, std::optional<Deadline> deadline,

@@ -97,7 +97,7 @@ Task<Response> respond(const Node& node, const std::vector<Loop*>& loops, Loop& 
     const auto runs = co_await ask(here, *loop, [] { return true; });
     if (!runs) co_return Response{503, "an event loop is stuck\n"};
   }
-  const std::string problem = name == "readyz" ? why_not_ready(status_of(node)) : "";
+  const std::string problem = name == "readyz" ? why_not_ready(health_of(node)) : "";
   co_return problem.empty() ? Response{200, "ok\n"} : Response{503, problem + "\n"};
 }
 

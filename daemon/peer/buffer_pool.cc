@@ -5,12 +5,19 @@
 #include <algorithm>
 
 namespace shuffled {
+namespace {
+
+constexpr std::chrono::milliseconds kStuckAfter{200};
+constexpr std::size_t kSmallSpareBytes = 256 * kKiB;
+constexpr std::size_t kShareForSpares = 16;
+
+}  // namespace
 
 Result<std::unique_ptr<BufferPool>> BufferPool::create(std::size_t buffer_size, Budget& budget,
                                                        Registrar& registrar) {
   auto pool = std::make_unique<BufferPool>();
-  pool->count_ = std::clamp<std::size_t>(budget.limit() / 8 / buffer_size, 4, 64);
-  auto memory = budget.reserve(pool->count_ * buffer_size, "the send buffers");
+  const std::size_t count = std::clamp<std::size_t>(budget.limit() / 8 / buffer_size, 4, 64);
+  auto memory = budget.reserve(count * buffer_size, "the send buffers");
   SHUFFLED_TRY(memory);
   auto arena = Mapping::anonymous(memory->size());
   SHUFFLED_TRY(arena);
@@ -21,7 +28,7 @@ Result<std::unique_ptr<BufferPool>> BufferPool::create(std::size_t buffer_size, 
   pool->memory_ = std::move(*memory);
   pool->arena_ = std::move(*arena);
   pool->registration_ = std::move(*registration);
-  for (std::size_t i = 0; i < pool->count_; ++i) {
+  for (std::size_t i = 0; i < count; ++i) {
     pool->free_.emplace_back(pool->arena_.bytes().subspan(i * buffer_size, buffer_size),
                              pool->registration_.get());
   }
@@ -33,7 +40,7 @@ Task<std::shared_ptr<BufferPool::Loan>> BufferPool::take(Loop& loop, std::string
   Buffer buffer;
   {
     const std::scoped_lock lock(mutex_);
-    if (!free_.empty() && is_below_share(peer)) {
+    if (is_below_share(peer)) {
       buffer = hand_to(peer);
     } else {
       waiters_.push(flow, {peer, [&](Buffer given) {
@@ -42,15 +49,21 @@ Task<std::shared_ptr<BufferPool::Loan>> BufferPool::take(Loop& loop, std::string
                                granted.notify_all();
                              });
                            }});
+      if (!held_by_.contains(peer)) serve_waiters();
     }
   }
-  if (buffer.bytes.empty()) co_await granted.wait();
+  while (buffer.bytes.empty()) {
+    co_await granted.wait_until(Clock::now() + kStuckAfter);
+    const std::scoped_lock lock(mutex_);
+    if (!held_by_.contains(peer)) serve_waiters();
+  }
   co_return std::make_shared<Loan>(*this, buffer, std::move(peer));
 }
 
 void BufferPool::put_back(const Loan& loan) {
   const std::scoped_lock lock(mutex_);
   free_.push_back(loan.buffer_);
+  if (!spares_.contains(loan.buffer_.bytes.data())) last_return_ = Clock::now();
   if (loan.is_written_off_) {
     --written_off_;
   } else {
@@ -63,23 +76,36 @@ void BufferPool::put_back(const Loan& loan) {
 }
 
 void BufferPool::replace(Loan& loan) {
-  const std::size_t size = loan.buffer_.bytes.size();
-  auto mapping = Mapping::anonymous(size);
-  if (!mapping) return;
   const std::scoped_lock lock(mutex_);
+  if (!add_spare(budget_->charge(loan.buffer_.bytes.size()))) return;
   loan.is_written_off_ = true;
   ++written_off_;
   held_by_.erase(held_by_.find(loan.peer_));
-  const MutableBytes bytes = mapping->bytes();
-  spares_.try_emplace(bytes.data(), std::move(*mapping), budget_->charge(size));
-  free_.insert(free_.begin(), Buffer{bytes});
   serve_waiters();
 }
 
+bool BufferPool::add_spare(Result<Reservation> memory) {
+  if (!memory) return false;
+  auto mapping = Mapping::anonymous(memory->size());
+  if (!mapping) return false;
+  const MutableBytes bytes = mapping->bytes();
+  spares_.try_emplace(bytes.data(), std::move(*mapping), std::move(*memory));
+  free_.insert(free_.begin(), Buffer{bytes});
+  return true;
+}
+
 void BufferPool::serve_waiters() {
-  while (!free_.empty()) {
-    const auto next =
-        waiters_.take_first([this](const Waiter& waiter) { return is_below_share(waiter.peer); });
+  const auto can_be_served = [this](const Waiter& waiter) {
+    if (!free_.empty()) return is_below_share(waiter.peer);
+    return !held_by_.contains(waiter.peer) &&
+           add_spare(budget_->reserve(kSmallSpareBytes, "a spare send buffer"));
+  };
+  const auto may_add_spare = [this] {
+    return Clock::now() - last_return_ >= kStuckAfter &&
+           spares_.size() * kSmallSpareBytes < budget_->limit() / kShareForSpares;
+  };
+  while (!free_.empty() || may_add_spare()) {
+    const auto next = waiters_.take_first(can_be_served);
     if (!next) return;
     next->grant(hand_to(next->peer));
   }

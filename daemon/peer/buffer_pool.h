@@ -45,8 +45,9 @@ class BufferPool {
   static Result<std::unique_ptr<BufferPool>> create(std::size_t buffer_size, Budget& budget,
                                                     Registrar& registrar);
 
-  // Flows take turns. A buffer is held for one transfer, whose time is limited. A frozen peer keeps
-  // its buffers until the heartbeat gives up, so no peer gets more than half of them.
+  // Flows take turns. Frozen peers keep their buffers until the heartbeat gives up, so a peer gets
+  // one only while it holds fewer than are free. When none comes back, a peer that holds none gets
+  // a small one from the budget.
   Task<std::shared_ptr<Loan>> take(Loop& loop, std::string peer, Flow flow);
 
  private:
@@ -59,13 +60,13 @@ class BufferPool {
     Reservation memory;
   };
 
-  bool is_below_share(const std::string& peer) const { return held_by_.count(peer) < count_ / 2; }
+  bool is_below_share(const std::string& peer) const { return held_by_.count(peer) < free_.size(); }
+  bool add_spare(Result<Reservation> memory);
   Buffer hand_to(const std::string& peer);
   void put_back(const Loan& loan);
   void replace(Loan& loan);
   void serve_waiters();
 
-  std::size_t count_ = 0;
   Budget* budget_ = nullptr;
   Reservation memory_;
   Mapping arena_;
@@ -78,6 +79,7 @@ class BufferPool {
   FairQueue<Waiter> waiters_;
   std::map<const std::byte*, Spare> spares_;
   std::size_t written_off_ = 0;
+  Deadline last_return_ = Clock::now();
 };
 
 }  // namespace shuffled

@@ -1,5 +1,7 @@
 #include "daemon/peer/connection.h"
 
+#include <ranges>
+
 #include "common/text.h"
 #include "proto/convert.h"
 
@@ -48,19 +50,26 @@ Status Connection::establish(const wire::Hello& hello) {
   if (address_.empty()) address_ = peer.address;
   peer.address = address_;
   table_.connected(peer, hello.version(), link_->route());
+  table_.whereabouts().note(peer.node_id, address_, /*is_the_node=*/true);
+  for (const std::string& id : hello.former_node_ids() | std::views::take(kMostFormerIds)) {
+    table_.whereabouts().note(id, address_, /*is_the_node=*/false);
+  }
   is_established_ = true;
-  silent_ticks_ = 0;
+  note_life();
   state_changed_.notify_all();
   return {};
 }
 
-Task<Status> Connection::wait_until_established() {
-  while (!is_established_ && !closed_) co_await state_changed_.wait();
+Task<Status> Connection::wait_until_established(const GoesOn& goes_on) {
+  while (!is_established_ && !closed_) {
+    const bool was_woken = co_await state_changed_.wait_until(next_beat());
+    if (!was_woken) SHUFFLED_CO_TRY(goes_on());
+  }
   if (closed_) co_return Failure(*closed_);
   co_return Status();
 }
 
-Task<Result<Reply>> Connection::call(wire::Frame request, Deadline deadline) {
+Task<Result<Reply>> Connection::call(wire::Frame request, GoesOn goes_on) {
   SHUFFLED_CHECK(loop_.is_current());
   if (closed_) co_return Failure(*closed_);
   const std::uint64_t id = ++last_call_id_;
@@ -68,8 +77,10 @@ Task<Result<Reply>> Connection::call(wire::Frame request, Deadline deadline) {
   PendingCall pending{Signal(loop_)};
   calls_[id] = &pending;
   post_frame(std::move(request));
-  for (bool in_time = true; in_time && !pending.reply && !closed_;) {
-    in_time = co_await pending.answered.wait_until(deadline);
+  Status is_wanted;
+  while (is_wanted && !pending.reply && !closed_) {
+    const bool was_woken = co_await pending.answered.wait_until(next_beat());
+    if (!was_woken && goes_on) is_wanted = goes_on();
   }
   calls_.erase(id);
   last_call_ = Clock::now();
@@ -77,7 +88,7 @@ Task<Result<Reply>> Connection::call(wire::Frame request, Deadline deadline) {
     co_return Failure(from_proto(pending.reply->frame.error()));
   }
   if (closed_) co_return Failure(*closed_);
-  if (!pending.reply) co_return fail(Code::kDeadlineExceeded, "it did not answer in time");
+  if (!pending.reply) co_return Failure(is_wanted.error());
   co_return std::move(*pending.reply);
 }
 
@@ -94,6 +105,34 @@ Task<Status> Connection::reply(std::uint64_t call_id, wire::Frame frame, Buffer 
   // Counted first, so that the figure is there by the time the peer's client has its bytes.
   if (!bulk.bytes.empty()) table_.transferred(address_, bulk.bytes.size(), 0);
   co_return co_await transfer(link_->send(frame.SerializeAsString(), bulk));
+}
+
+bool Connection::is_heard() {
+  if (!is_established_ || closed_) return false;
+  const Clock::time_point now = Clock::now();
+  if (now - last_heard_ >= kBeat / 2) note_moved_bytes();
+  if (now - std::max(last_heard_, last_ping_) >= kBeat / 2) {
+    last_ping_ = now;
+    post_frame(ping_frame(/*is_reply=*/false));
+  }
+  return now - last_heard_ < 2 * kBeat;
+}
+
+void Connection::note_life() {
+  if (!is_established_) return;
+  silent_ticks_ = 0;
+  last_heard_ = Clock::now();
+}
+
+// On a slow link, one transfer can outlast any time-out, and pings wait behind it.
+void Connection::note_moved_bytes() {
+  // More than our pings, which the kernel of a frozen peer acknowledges too.
+  constexpr std::uint64_t kLeastProgress = kKiB;
+  if (transfers_ == 0) return;
+  const std::uint64_t moved = link_->bytes_moved();
+  if (moved < std::exchange(bytes_moved_, moved) + kLeastProgress) return;
+  stalled_ticks_ = 0;
+  note_life();
 }
 
 void Connection::close(const Error& reason) {
@@ -119,7 +158,7 @@ void Connection::on_message(const std::string& message, std::unique_ptr<Bulk> bu
     close(make_error(Code::kInternal, "it sent a malformed frame"));
     return;
   }
-  if (is_established()) silent_ticks_ = 0;
+  note_life();
   if (frame.has_ping()) {
     if (is_established() && !frame.ping().is_reply()) post_frame(ping_frame(/*is_reply=*/true));
   } else if (handlers_.on_request) {
@@ -149,7 +188,7 @@ Task<Status> Connection::transfer(Task<Status> moving) {
   stalled_ticks_ = 0;
   last_call_ = Clock::now();
   // Pings queue behind bulk on a slow link, so a finished transfer is a sign of life too.
-  if (is_established()) silent_ticks_ = 0;
+  note_life();
   co_return Status();
 }
 
@@ -161,13 +200,14 @@ Task<> Connection::keep_time() {
 }
 
 void Connection::tick() {
+  note_moved_bytes();
   stalled_ticks_ = transfers_ > 0 ? stalled_ticks_ + 1 : 0;
   const bool is_idle = !handlers_.on_request && calls_.empty() && transfers_ == 0 &&
                        Clock::now() - last_call_ > timeouts_.idle;
   if (++silent_ticks_ > kTicksPerTimeout || stalled_ticks_ > kTicksPerTimeout) {
     const char* what = !is_established()                  ? "no handshake"
                        : silent_ticks_ > kTicksPerTimeout ? "no heartbeat"
-                                                          : "no transfer finished";
+                                                          : "no transfer moved";
     close(make_error(Code::kUnavailable,
                      std::format("{} for {}", what, format_duration(timeouts_.silence))));
   } else if (is_established() && is_idle) {

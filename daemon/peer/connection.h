@@ -10,17 +10,21 @@
 #include <unordered_map>
 
 #include "daemon/peer/frames.h"
+#include "daemon/peer/patience.h"
 #include "daemon/peer/peer_table.h"
 #include "daemon/transport/transport.h"
 
 namespace shuffled {
 
 struct PeerTimeouts {
-  // How long a peer may be silent, or a transfer or a connection attempt may take.
+  // How long a connection may be silent, a transfer may stall, or a handshake may take.
   std::chrono::milliseconds silence = std::chrono::seconds(10);
   // A connection that we dialled is closed after this long without a call.
   std::chrono::milliseconds idle = std::chrono::minutes(5);
 };
+
+// Asked at each beat of a wait, which ends with its failure.
+using GoesOn = std::function<Status()>;
 
 struct Reply {
   wire::Frame frame;
@@ -44,12 +48,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void attach(std::shared_ptr<Link> link);
   // Completes the handshake.
   Status establish(const wire::Hello& hello);
-  Task<Status> wait_until_established();
+  Task<Status> wait_until_established(const GoesOn& goes_on);
 
-  // An error frame comes back as a failure.
-  Task<Result<Reply>> call(wire::Frame request, Deadline deadline);
+  // An error frame comes back as a failure. With no `goes_on`, it waits while the connection lasts.
+  Task<Result<Reply>> call(wire::Frame request, GoesOn goes_on = nullptr);
   Task<Status> receive(Bulk& bulk, Buffer into);
   Task<Status> reply(std::uint64_t call_id, wire::Frame frame, Buffer bulk = {});
+
+  // Whether the peer has shown life in the last beat or two. It pings one that is quiet.
+  bool is_heard();
 
   // For one that has been replaced. It closes once the calls that it has are done.
   void retire() { timeouts_.idle = {}; }
@@ -73,6 +80,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Task<Status> transfer(Task<Status> moving);
   Task<> keep_time();
   void tick();
+  void note_life();
+  void note_moved_bytes();
 
   Loop& loop_;
   PeerTable& table_;
@@ -93,6 +102,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   int silent_ticks_ = 0;
   int stalled_ticks_ = 0;
   Deadline last_call_ = Clock::now();
+  Deadline last_heard_;
+  Deadline last_ping_;
+  std::uint64_t bytes_moved_ = 0;
 };
 
 }  // namespace shuffled

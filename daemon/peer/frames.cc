@@ -2,18 +2,22 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "proto/convert.h"
 
 namespace shuffled {
 
-wire::Frame hello_frame(const Location& self) {
+wire::Frame hello_frame(const Location& self, const std::vector<std::string>& former_ids) {
   wire::Frame frame;
   wire::Hello& hello = *frame.mutable_hello();
   hello.set_oldest_protocol(kOldestProtocol);
   hello.set_newest_protocol(kNewestProtocol);
   hello.set_version(kVersion);
   *hello.mutable_location() = to_proto(self);
+  for (const std::string& id : former_ids | std::views::take(kMostFormerIds)) {
+    hello.add_former_node_ids(id);
+  }
   return frame;
 }
 
@@ -70,6 +74,7 @@ wire::Frame pull_frame(const Selection& selection, std::size_t capacity) {
   pull.set_partition_begin(selection.partitions.begin);
   pull.set_partition_end(selection.partitions.end);
   pull.mutable_map_ids()->Assign(selection.map_ids.begin(), selection.map_ids.end());
+  pull.mutable_commit_ids()->Assign(selection.commit_ids.begin(), selection.commit_ids.end());
   *pull.mutable_from() = to_proto(selection.from);
   pull.set_capacity(capacity);
   pull.set_generation(selection.generation);
@@ -85,7 +90,8 @@ Result<Selection> selection_in(const wire::Pull& pull) {
   if (maps == 0 || maps > kMaxMapsPerBatch ||
       from.map_index > std::numeric_limits<std::uint32_t>::max() - maps ||
       from.partition < pull.partition_begin() || from.partition >= pull.partition_end() ||
-      pull.capacity() < kMinBatchBytes) {
+      pull.capacity() < kMinBatchBytes ||
+      (!pull.commit_ids().empty() && pull.commit_ids_size() != pull.map_ids_size())) {
     return fail(Code::kInvalidArgument,
                 "a malformed pull: {} maps, partition {} of [{}, {}), and room for {} bytes", maps,
                 from.partition, pull.partition_begin(), pull.partition_end(), pull.capacity());
@@ -96,7 +102,8 @@ Result<Selection> selection_in(const wire::Pull& pull) {
                    {pull.map_ids().begin(), pull.map_ids().end()},
                    from,
                    pull.generation(),
-                   pull.fetch_id()};
+                   pull.fetch_id(),
+                   {pull.commit_ids().begin(), pull.commit_ids().end()}};
 }
 
 wire::Frame pulled_frame(const BatchLayout& layout) {

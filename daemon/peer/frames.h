@@ -15,7 +15,10 @@ namespace wire = peer::v1;
 inline constexpr std::uint32_t kOldestProtocol = 1;
 inline constexpr std::uint32_t kNewestProtocol = 1;
 
-wire::Frame hello_frame(const Location& self);
+// A hello names at most this many former ids.
+inline constexpr int kMostFormerIds = 256;
+
+wire::Frame hello_frame(const Location& self, const std::vector<std::string>& former_ids = {});
 // Fails, naming both sides' versions, if there is no protocol version in common.
 Status check_hello(const wire::Hello& hello);
 

@@ -16,7 +16,7 @@ Result<wire::Frame> Greeter::answer(const wire::Frame& request, const PeerIdenti
 Result<wire::Frame> Greeter::answer_hello(const wire::Hello& hello, const PeerIdentity& self) {
   SHUFFLED_TRY(check_hello(hello));
   hello_ = hello;
-  wire::Frame reply = hello_frame(self.location);
+  wire::Frame reply = hello_frame(self.location, self.former_ids_in_use);
   reply.mutable_hello()->set_direct_port(self.direct_port);
   if (trust_.keys.all().empty()) {
     is_believed_ = true;

@@ -15,6 +15,7 @@ struct PeerIdentity {
   // Every "IP:PORT" that a peer may have dialled.
   std::set<std::string> endpoints;
   std::uint16_t direct_port = 0;
+  std::vector<std::string> former_ids_in_use;
 };
 
 class Greeter {

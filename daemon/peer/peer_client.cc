@@ -12,8 +12,12 @@ namespace {
 
 using asio::ip::tcp;
 
-// Removing a large shuffle can keep a disk busy for a while. A dead peer is noticed much sooner.
-constexpr std::chrono::seconds kControlTimeout{60};
+GoesOn for_at_most(std::chrono::milliseconds time) {
+  return [deadline = Clock::now() + time] -> Status {
+    if (Clock::now() < deadline) return {};
+    return fail(Code::kDeadlineExceeded, "it did not answer in time");
+  };
+}
 
 Task<Result<tcp::endpoint>> resolve(Loop& loop, const HostPort& address, bool prefer_ipv6) {
   boost::system::error_code error;
@@ -39,7 +43,7 @@ Task<Status> exchange_proofs(Connection& connection, const std::string& key,
   wire::Frame request;
   request.mutable_proof()->set_code(proof_of(key, Side::kDialler, transcript));
   request.mutable_proof()->set_dialled(transcript.dialled);
-  const auto reply = co_await connection.call(request, Deadline::max());
+  const auto reply = co_await connection.call(request);
   SHUFFLED_CO_TRY(reply);
   if (is_proof_of(key, Side::kAcceptor, transcript, reply->frame.proof().code()))
     co_return Status();
@@ -57,13 +61,14 @@ Failure blame_location(const Location& location, Error error) {
 }
 
 PeerClient::PeerClient(Loops& loops, Transport* transport, PeerTable& table, PeerTimeouts timeouts,
-                       const PeerTrust& trust, Location self)
+                       const PeerTrust& trust, Location self, const Identity& identity)
     : loops_(loops),
       transport_(transport),
       table_(table),
       timeouts_(timeouts),
       trust_(trust),
       self_(std::move(self)),
+      identity_(identity),
       per_loop_(loops.size()) {}
 
 void PeerClient::use_direct(Transport& direct, std::vector<std::string> interfaces) {
@@ -72,15 +77,31 @@ void PeerClient::use_direct(Transport& direct, std::vector<std::string> interfac
 }
 
 bool PeerClient::is_local(const Location& location) const {
-  if (!location.node_id.empty()) return location.node_id == self_.node_id;
-  return location.address.empty() || location.address == self_.address;
+  if (location.node_id == self_.node_id) return true;
+  // A former id is shared with every copy of the directories, so there the address decides.
+  return (location.node_id.empty() || identity_.was(location.node_id)) &&
+         (location.address.empty() || location.address == self_.address);
+}
+
+bool PeerClient::may_stand_in_for(const Location& location) const {
+  return std::ranges::contains(identity_.former_ids_in_use, location.node_id);
+}
+
+bool PeerClient::hears(Loop& loop, const Location& target, Lane lane) {
+  const auto hears_at = [&connections = per_loop_[loop.index()].connections,
+                         lane](const std::string& address) {
+    const auto found = connections.find({address, lane});
+    return found != connections.end() && found->second->is_heard();
+  };
+  const auto other = elsewhere(target, lane);
+  return hears_at(target.address) || (other && other->stands_in && hears_at(other->address));
 }
 
 Task<Status> PeerClient::pull(Loop& loop, const Location& source, const Selection& selection,
-                              Buffer into, Deadline deadline, Announced announced) {
+                              Buffer into, GoesOn goes_on, Announced announced) {
   const Clock::time_point began = Clock::now();
   const auto answer =
-      co_await call(loop, source, Lane::kBulk, pull_frame(selection, into.bytes.size()), deadline);
+      co_await call(loop, source, Lane::kBulk, pull_frame(selection, into.bytes.size()), goes_on);
   SHUFFLED_CO_TRY(answer);
   Bulk* bulk = answer->reply.bulk.get();
   const auto layout = layout_in(answer->reply.frame, bulk != nullptr ? bulk->size() : 0, selection,
@@ -97,8 +118,8 @@ Task<Status> PeerClient::pull(Loop& loop, const Location& source, const Selectio
 Task<Result<std::size_t>> PeerClient::probe(Loop& loop, Location source, Buffer into) {
   wire::Frame request;
   request.mutable_probe()->set_size(into.bytes.size());
-  const auto answer =
-      co_await call(loop, source, Lane::kBulk, request, Clock::now() + timeouts_.silence);
+  const GoesOn goes_on = for_at_most(2 * timeouts_.silence);
+  const auto answer = co_await call(loop, source, Lane::kBulk, request, goes_on);
   SHUFFLED_CO_TRY(answer);
   Bulk* bulk = answer->reply.bulk.get();
   if (bulk != nullptr && bulk->size() <= into.bytes.size()) {
@@ -118,30 +139,25 @@ Task<> PeerClient::complain(Loop& loop, Location source, std::uint64_t fetch_id,
   request.mutable_complaint()->set_fetch_id(fetch_id);
   request.mutable_complaint()->set_message(std::move(message));
   source.node_id.clear();
-  std::ignore =
-      co_await call(loop, source, Lane::kControl, request, Clock::now() + timeouts_.silence);
+  const GoesOn goes_on = for_at_most(timeouts_.silence);
+  std::ignore = co_await call(loop, source, Lane::kControl, request, goes_on);
 }
 
 Task<Result<Usage>> PeerClient::remove(Loop& loop, Location target, AppKey app,
-                                       std::optional<ShuffleId> shuffle) {
+                                       std::optional<ShuffleId> shuffle, RetryFor retry_for) {
   wire::Frame request;
   *request.mutable_remove()->mutable_app() = to_proto(app);
   if (shuffle) request.mutable_remove()->set_shuffle_id(shuffle->value());
-  const auto answer =
-      co_await call(loop, target, Lane::kControl, request, Clock::now() + kControlTimeout);
-  // The only such loss is that another daemon has taken the address: there is nothing to remove.
-  if (!answer && answer.error().code == Code::kDataLoss) co_return Usage();
-  SHUFFLED_CO_TRY(answer);
-  const wire::Removed& removed = answer->reply.frame.removed();
-  co_return Usage{removed.outputs(), removed.bytes()};
+  const auto reply = co_await call_patiently(loop, target, std::move(request), retry_for);
+  SHUFFLED_CO_TRY(reply);
+  co_return Usage{reply->removed().outputs(), reply->removed().bytes()};
 }
 
-Task<Status> PeerClient::renew(Loop& loop, Location target, AppKey app) {
+Task<Status> PeerClient::renew(Loop& loop, Location target, AppKey app, RetryFor retry_for) {
   wire::Frame request;
   *request.mutable_renew()->mutable_app() = to_proto(app);
-  const auto answer =
-      co_await call(loop, target, Lane::kControl, request, Clock::now() + kControlTimeout);
-  SHUFFLED_CO_TRY(answer);
+  const auto reply = co_await call_patiently(loop, target, std::move(request), retry_for);
+  SHUFFLED_CO_TRY(reply);
   co_return Status();
 }
 
@@ -159,28 +175,80 @@ void PeerClient::stop() {
   }
 }
 
+// A mere copy of the node takes any removal or renewal, whatever the node itself holds. So it is
+// asked only once the node has had its time, and its disk is then taken to have moved there.
+Task<Result<wire::Frame>> PeerClient::call_patiently(Loop& loop, const Location& target,
+                                                     wire::Frame request, RetryFor retry_for) {
+  Patience patience(retry_for);
+  Location at = target;
+  const GoesOn goes_on = [&] { return patience.beat(hears(loop, at, Lane::kControl)); };
+  auto answer = co_await call(loop, at, Lane::kControl, request, goes_on);
+  for (Signal pause(loop); !answer && patience.allows_retry(answer.error());) {
+    co_await pause.wait_until(next_beat());
+    answer = co_await call(loop, at, Lane::kControl, request, goes_on);
+  }
+  if (answer) co_return std::move(answer->reply.frame);
+  if (transport_ != nullptr && !is_absence(answer.error())) co_return Failure(answer.error());
+  // The caller has done the same here.
+  if (may_stand_in_for(target)) co_return wire::Frame();
+  const auto copy = table_.whereabouts().elsewhere(target);
+  if (!copy || copy->is_the_node) co_return Failure(answer.error());
+  patience = Patience(std::chrono::milliseconds(0));
+  at.address = copy->address;
+  auto second = co_await call(loop, at, Lane::kControl, request, goes_on);
+  if (!second) co_return Failure(answer.error());
+  co_return std::move(second->reply.frame);
+}
+
+std::optional<Whereabouts::Sighting> PeerClient::elsewhere(const Location& target, Lane lane) {
+  const auto other = table_.whereabouts().elsewhere(target);
+  return other && (other->is_the_node || lane == Lane::kBulk) ? other : std::nullopt;
+}
+
 Task<Result<PeerClient::Answer>> PeerClient::call(Loop& loop, const Location& target, Lane lane,
-                                                  wire::Frame request, Deadline deadline) {
+                                                  wire::Frame request, const GoesOn& goes_on) {
   request.set_node_id(target.node_id);
+  // What a mere copy of the node lacks, the node itself may have.
+  const auto settles = [](const Whereabouts::Sighting& other, const Result<Answer>& answer) {
+    return answer || (other.is_the_node && answer.error().code != Code::kUnavailable);
+  };
+  auto other = elsewhere(target, lane);
+  const bool goes_there_first = other && other->stands_in;
+  if (goes_there_first) {
+    auto answer = co_await call_at(loop, target, other->address, lane, request, goes_on);
+    if (settles(*other, answer)) co_return answer;
+  }
+  auto at_home = co_await call_at(loop, target, target.address, lane, request, goes_on);
+  if (at_home || goes_there_first || !is_absence(at_home.error())) co_return at_home;
+  other = elsewhere(target, lane);
+  if (!other) co_return at_home;
+  // Now, so that those who wait for it listen there.
+  table_.whereabouts().note_absent(target);
+  auto answer = co_await call_at(loop, target, other->address, lane, request, goes_on);
+  co_return settles(*other, answer) ? std::move(answer) : std::move(at_home);
+}
+
+Task<Result<PeerClient::Answer>> PeerClient::call_at(Loop& loop, const Location& target,
+                                                     const std::string& address, Lane lane,
+                                                     const wire::Frame& request,
+                                                     const GoesOn& goes_on) {
   for (bool may_retry = true;; may_retry = false) {
-    const auto found = connection_to(loop, target.address, lane);
+    const auto found = connection_to(loop, address, lane);
     SHUFFLED_CO_TRY(found);
     const std::shared_ptr<Connection>& connection = *found;
     // An old connection may have died with a peer that has since restarted. Every request is safe
     // to repeat, so it gets one more try.
     may_retry = may_retry && connection->is_established();
-    const Status established = co_await connection->wait_until_established();
+    const Status established = co_await connection->wait_until_established(goes_on);
     if (!established && established.error().code == Code::kResourceExhausted) {
       co_return Failure(established.error());
     }
     if (!established) {
       co_return failure_at(loop, target, fail_in("cannot connect", established.error()).error());
     }
-    auto reply = co_await connection->call(request, deadline);
+    auto reply = co_await connection->call(request, goes_on);
     if (reply) co_return Answer{connection, std::move(*reply)};
-    if (!may_retry || !connection->is_closed() || Clock::now() >= deadline) {
-      co_return failure_at(loop, target, reply.error());
-    }
+    if (!may_retry || !connection->is_closed()) co_return failure_at(loop, target, reply.error());
   }
 }
 
@@ -278,9 +346,9 @@ Task<Result<std::uint16_t>> PeerClient::shake_hands(Connection& connection, Tran
   auto link = transport.dial(connection.loop(), address);
   SHUFFLED_CO_TRY(link);
   connection.attach(std::move(*link));
-  wire::Frame hello = hello_frame(self_);
+  wire::Frame hello = hello_frame(self_, identity_.former_ids_in_use);
   if (!keys.empty()) hello.mutable_hello()->set_challenge(new_challenge());
-  const auto reply = co_await connection.call(hello, Deadline::max());
+  const auto reply = co_await connection.call(hello);
   SHUFFLED_CO_TRY(reply);
   if (!keys.empty()) {
     const Transcript transcript{

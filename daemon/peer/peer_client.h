@@ -11,6 +11,7 @@
 
 #include "daemon/peer/connection.h"
 #include "daemon/peer/trust.h"
+#include "daemon/store/identity.h"
 #include "daemon/store/shuffle.h"
 #include "daemon/transport/address.h"
 
@@ -24,22 +25,27 @@ class PeerClient {
 
   // With no transport, every call fails and says why.
   PeerClient(Loops& loops, Transport* transport, PeerTable& table, PeerTimeouts timeouts,
-             const PeerTrust& trust, Location self);
+             const PeerTrust& trust, Location self, const Identity& identity);
 
   // Pulls from a peer that UCX reaches by TCP on one of these interfaces then move to that peer's
   // direct port. Call it before any other.
   void use_direct(Transport& direct, std::vector<std::string> interfaces);
 
   bool is_local(const Location& location) const;
+  // Whether this daemon has outputs from that node, whose disk it has or is a copy of.
+  bool may_stand_in_for(const Location& location) const;
+  // For the beats of one who waits for pulls.
+  bool hears_source(Loop& loop, const Location& source) { return hears(loop, source, Lane::kBulk); }
 
-  // Pulls one batch. `announced` runs before its bytes move, so that the next pull can start. The
-  // deadline is for that moment; from then on the buffer is busy until the task finishes.
+  // One attempt to pull one batch. `announced` runs before its bytes move, so that the next pull
+  // can start. Until then `goes_on` may end it; from then on the buffer is busy until the task
+  // finishes.
   Task<Status> pull(Loop& loop, const Location& source, const Selection& selection, Buffer into,
-                    Deadline deadline, Announced announced);
+                    GoesOn goes_on, Announced announced);
 
   Task<Result<Usage>> remove(Loop& loop, Location target, AppKey app,
-                             std::optional<ShuffleId> shuffle);
-  Task<Status> renew(Loop& loop, Location target, AppKey app);
+                             std::optional<ShuffleId> shuffle, RetryFor retry_for);
+  Task<Status> renew(Loop& loop, Location target, AppKey app, RetryFor retry_for);
   // Fetches test bytes over the bulk connection, checks them, and returns how many there were.
   Task<Result<std::size_t>> probe(Loop& loop, Location source, Buffer into);
   // Has `source` log the failure of a fetch, if it can be reached.
@@ -62,8 +68,15 @@ class PeerClient {
     Reply reply;
   };
 
+  std::optional<Whereabouts::Sighting> elsewhere(const Location& target, Lane lane);
+  bool hears(Loop& loop, const Location& target, Lane lane);
+  Task<Result<wire::Frame>> call_patiently(Loop& loop, const Location& target, wire::Frame request,
+                                           RetryFor retry_for);
+  // At the location's address, or else where its node has been seen.
   Task<Result<Answer>> call(Loop& loop, const Location& target, Lane lane, wire::Frame request,
-                            Deadline deadline);
+                            const GoesOn& goes_on);
+  Task<Result<Answer>> call_at(Loop& loop, const Location& target, const std::string& address,
+                               Lane lane, const wire::Frame& request, const GoesOn& goes_on);
   Failure failure_at(const Loop& loop, const Location& target, Error error) const;
   Result<std::shared_ptr<Connection>> connection_to(Loop& loop, const std::string& address,
                                                     Lane lane);
@@ -82,6 +95,7 @@ class PeerClient {
   PeerTimeouts timeouts_;
   const PeerTrust& trust_;
   Location self_;
+  const Identity& identity_;
   std::vector<PerLoop> per_loop_;
 };
 

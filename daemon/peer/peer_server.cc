@@ -146,10 +146,12 @@ Task<Status> PeerServer::greet(Session& session, const wire::Frame& request, Per
 Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
                                 const Location& self) {
   Connection& connection = *session.connection;
-  if (!request.node_id().empty() && request.node_id() != self.node_id) {
-    co_return fail(Code::kDataLoss,
-                   "node {} is gone with its data, and node {} now has its address",
-                   request.node_id(), self.node_id);
+  const std::string& meant_for = request.node_id();
+  // Its data may be whole elsewhere, so no loss is claimed.
+  if (!meant_for.empty() && meant_for != self.node_id &&
+      !parts_.store.directories().identity().was(meant_for)) {
+    co_return fail(Code::kUnavailable, "node {:.64} is not at this address any more; node {} is",
+                   meant_for, self.node_id);
   }
   wire::Frame reply;
   switch (request.body_case()) {
@@ -188,6 +190,9 @@ Task<Status> PeerServer::answer_pull(Session& session, const wire::Frame& reques
 Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request) {
   auto selection = selection_in(request.pull());
   SHUFFLED_CO_TRY(selection);
+  if (parts_.store.directories().identity().was(request.node_id())) {
+    selection->former_node_id = request.node_id();
+  }
   if (session.queued_pulls >= kMaxQueuedPulls) {
     co_return fail(Code::kResourceExhausted, "{} pulls are queued already", kMaxQueuedPulls);
   }

@@ -1,4 +1,4 @@
-// What is known of each peer, for operators. Nothing on the data path depends on it.
+// What is known of each peer. All but its whereabouts is only for operators.
 #pragma once
 
 #include <chrono>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "daemon/base/stage.h"
+#include "daemon/peer/whereabouts.h"
 #include "daemon/transport/transport.h"
 
 namespace shuffled {
@@ -46,6 +47,8 @@ class PeerTable {
   void transferred(const std::string& address, std::uint64_t sent, std::uint64_t received);
   void pulled(const std::string& address, std::chrono::nanoseconds time);
 
+  Whereabouts& whereabouts() { return whereabouts_; }
+
   std::vector<PeerStatus> snapshot() const;
   void read_traffic(const std::function<void(const TrafficByName& by_peer,
                                              const TrafficByName& by_transport)>& read) const;
@@ -54,6 +57,7 @@ class PeerTable {
   PeerStatus& entry_for(const std::string& address);
   std::array<Traffic*, 2> traffic_of(const PeerStatus& status);
 
+  Whereabouts whereabouts_;
   // Guards all below.
   mutable std::mutex mutex_;
   std::map<std::string, PeerStatus> peers_;

@@ -4,6 +4,8 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "daemon/transport/tcp_progress.h"
+
 namespace shuffled {
 namespace {
 
@@ -66,6 +68,12 @@ Task<Status> StreamLink::send(std::string message, Buffer bulk) {
 void StreamLink::close() {
   is_closed_ = true;
   stop(make_error(Code::kUnavailable, "the connection is closed"));
+}
+
+// Only towards the dialler, as bulk goes: the kernel of a frozen source acknowledges requests too.
+std::uint64_t StreamLink::bytes_moved() {
+  const TcpProgress progress = tcp_progress_of(descriptor());
+  return has_dialled() ? progress.received : progress.acknowledged;
 }
 
 Task<> StreamLink::wait_for(asio::socket_base::wait_type readiness) {

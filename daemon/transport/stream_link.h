@@ -26,6 +26,7 @@ class StreamLink : public Link, public std::enable_shared_from_this<StreamLink> 
   Task<Status> send(std::string message, Buffer bulk) final;
   void close() final;
   Route route() const final { return ends_.route; }
+  std::uint64_t bytes_moved() final;
 
  protected:
   // These run once the socket is connected, and does not block.

@@ -59,6 +59,8 @@ class Link {
   // Settled once a message has arrived.
   virtual Route route() const = 0;
   virtual bool takes_splices() const { return false; }
+  // Grows while a transfer is under way, however slowly. It stays 0 if the link cannot tell.
+  virtual std::uint64_t bytes_moved() { return 0; }
 };
 
 class Transport : public Registrar {

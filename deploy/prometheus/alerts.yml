@@ -18,7 +18,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The daemon has no usable data directory.
+          summary: The daemon has no usable data directory, or cannot keep its own files.
 
       - alert: ShuffledRestarting
         expr: changes(process_start_time_seconds[30m]) >= 3 and on (job, instance) shuffled_build_info

@@ -34,7 +34,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad}
             exp_annotations:
-              summary: "The daemon has no usable data directory."
+              summary: "The daemon has no usable data directory, or cannot keep its own files."
 
   - interval: 1m
     input_series:

@@ -155,6 +155,7 @@ function record(sample) {
 function nodeState() {
   if (failure !== null) return ["bad", "Unreachable"];
   if (latest.status.data_directories.every((directory) => directory.problem)) return ["bad", "No usable disk"];
+  if (latest.status.run_directory_problem) return ["bad", "Not ready"];
   return latest.status.draining ? ["warn", "Draining"] : ["good", "Ready"];
 }
 
@@ -170,9 +171,10 @@ function showState() {
     const asOf = answeredAt ? ` The figures are from ${answeredAt.toLocaleTimeString()}.` : "";
     notice("bad", `The daemon does not answer (${failure}).${asOf} This page keeps trying.`);
   } else {
-    const { draining, data_directories: directories } = latest.status;
+    const { draining, data_directories: directories, run_directory_problem: runProblem } = latest.status;
     const setAside = directories.filter((directory) => directory.problem).length;
     if (setAside > 0) notice("bad", `${plural(setAside, "data directory is", "data directories are")} set aside.`);
+    if (runProblem) notice("bad", `The socket's directory: ${runProblem}`);
     if (draining) notice("warn", "This node is draining: it serves as ever, but reports that it is not ready.");
     if (restartedAt !== null && Date.now() - restartedAt < RESTART_NOTICE_MS) {
       notice("warn", `The daemon restarted at ${restartedAt.toLocaleTimeString()}, and its totals count from then.`);

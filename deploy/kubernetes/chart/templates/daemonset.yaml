@@ -24,7 +24,8 @@ spec:
       hostNetwork: true
       hostPID: true
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 15
+      # A stop syncs the outputs.
+      terminationGracePeriodSeconds: 600
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
       priorityClassName: {{ quote .Values.priorityClassName }}

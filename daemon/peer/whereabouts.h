@@ -1,0 +1,43 @@
+// Where nodes have been seen, for when a location's own address no longer leads to its node.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/types.h"
+
+namespace shuffled {
+
+// Safe to use from any thread.
+class Whereabouts {
+ public:
+  struct Sighting {
+    std::string address;
+    // If not, it only holds what the node once wrote, and may be a copy of it.
+    bool is_the_node = false;
+    // The location's own address has failed since the node was last seen there.
+    bool stands_in = false;
+  };
+
+  void note(const std::string& node_id, const std::string& address, bool is_the_node);
+  void note_absent(const Location& location);
+
+  // The latest at another address than the location's.
+  std::optional<Sighting> elsewhere(const Location& location) const;
+
+ private:
+  struct Seen {
+    // The latest first.
+    std::vector<Sighting> sightings;
+    std::string absent_from;
+  };
+
+  // Guards nodes_.
+  mutable std::mutex mutex_;
+  std::map<std::string, Seen> nodes_;
+};
+
+}  // namespace shuffled
