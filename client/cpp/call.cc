@@ -4,6 +4,7 @@
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/support/proto_buffer_reader.h>
+#include <sys/socket.h>
 
 #include <atomic>
 #include <optional>
@@ -19,8 +20,12 @@ using std::chrono::milliseconds;
 
 class GrpcChannel : public Channel, public std::enable_shared_from_this<GrpcChannel> {
  public:
-  GrpcChannel(std::shared_ptr<grpc::Channel> channel, std::string socket, milliseconds timeout)
-      : stub_(std::move(channel)), socket_(std::move(socket)), timeout_(timeout) {}
+  GrpcChannel(std::shared_ptr<grpc::Channel> channel, Descriptor connection, const Options& options)
+      : stub_(std::move(channel)),
+        connection_(std::move(connection)),
+        socket_(options.socket),
+        timeout_(options.timeout),
+        longest_silence_(std::max(options.retry_for, kLeastSilence)) {}
 
   std::unique_ptr<Call> start(const std::string& method) override;
   bool is_broken() const override { return is_broken_; }
@@ -29,9 +34,30 @@ class GrpcChannel : public Channel, public std::enable_shared_from_this<GrpcChan
   friend class GrpcCall;
 
   grpc::GenericStub stub_;
+  // A second descriptor for gRPC's socket.
+  Descriptor connection_;
   std::string socket_;
   milliseconds timeout_;
+  milliseconds longest_silence_;
   std::atomic<bool> is_broken_ = false;
+  // On a silent daemon, which its other calls then need not wait for again.
+  std::atomic<bool> was_hung_up_ = false;
+};
+
+// A question on the side, which a busy daemon answers and a frozen one does not.
+struct Probe {
+  Probe(grpc::GenericStub& stub, grpc::CompletionQueue& queue) {
+    const grpc::Slice empty;
+    reader = stub.PrepareUnaryCall(&context, "/grpc.health.v1.Health/Check",
+                                   grpc::ByteBuffer(&empty, 1), &queue);
+    reader->StartCall();
+    reader->Finish(&response, &status, this);
+  }
+
+  grpc::ClientContext context;
+  grpc::ByteBuffer response;
+  grpc::Status status;
+  std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
 };
 
 // The asynchronous API, one step at a time: the blocking one can only time out a whole call.
@@ -52,6 +78,7 @@ class GrpcCall : public Call {
       context_.TryCancel();
       std::ignore = collect_outcome();
     }
+    if (probe_) probe_->context.TryCancel();
     queue_.Shutdown();
     void* tag = nullptr;
     for (bool ok = false; queue_.Next(&tag, &ok);) {
@@ -88,17 +115,50 @@ class GrpcCall : public Call {
   }
 
  private:
+  // Beats are counted, so that a pause of this process is not blamed on the daemon.
   bool finish_step(milliseconds timeout = {}) {
     if (timeout == milliseconds(0)) timeout = channel_->timeout_;
-    const auto deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                                       gpr_time_from_millis(timeout.count(), GPR_TIMESPAN));
-    void* tag = nullptr;
-    bool ok = false;
-    if (queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) return ok;
-    waited_in_vain_ = timeout;
+    if (timeout == milliseconds(0)) timeout = milliseconds::max();
+    const milliseconds longest = channel_->longest_silence_;
+    const milliseconds beat = std::min<milliseconds>(longest / 8, std::chrono::seconds(4));
+    for (milliseconds waited{}, silent{};;) {
+      const milliseconds step = given_up_ ? milliseconds(500) : std::min(beat, timeout - waited);
+      const auto deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                         gpr_time_from_millis(step.count(), GPR_TIMESPAN));
+      void* tag = nullptr;
+      bool ok = false;
+      while (queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
+        if (tag == this) return ok;
+        probe_.reset();
+        silent = {};
+      }
+      waited += step;
+      silent += step;
+      if (given_up_) {
+        // gRPC ends no write while its socket is full, even of a call that is cancelled.
+        channel_->is_broken_ = true;
+        channel_->was_hung_up_ = given_up_->code == Code::kUnavailable;
+        ::shutdown(channel_->connection_.get(), SHUT_RDWR);
+      } else if (waited >= timeout) {
+        give_up(Code::kDeadlineExceeded, timeout);
+      } else if (silent >= longest) {
+        give_up(Code::kUnavailable, longest);
+      } else if (!probe_) {
+        probe_ = std::make_unique<Probe>(channel_->stub_, queue_);
+      }
+    }
+  }
+
+  Error no_answer(Code code, milliseconds waited) const {
+    Error error = make_error(code, std::format("the daemon at {} did not answer for {}",
+                                               channel_->socket_, format_duration(waited)));
+    error.was_waited_out = true;
+    return error;
+  }
+
+  void give_up(Code code, milliseconds waited) {
+    given_up_ = no_answer(code, waited);
     context_.TryCancel();
-    queue_.Next(&tag, &ok);
-    return false;
   }
 
   bool read_bytes(grpc::ByteBuffer& bytes, milliseconds timeout) {
@@ -126,10 +186,7 @@ class GrpcCall : public Call {
   }
 
   Failure error_in(const grpc::Status& status) {
-    if (waited_in_vain_) {
-      return fail(Code::kDeadlineExceeded, "the daemon at {} did not answer for {}",
-                  channel_->socket_, format_duration(*waited_in_vain_));
-    }
+    if (given_up_) return Failure(*given_up_);
     const auto& trailers = context_.GetServerTrailingMetadata();
     const auto trailer = trailers.find(kErrorTrailer);
     v1::Error error;
@@ -142,6 +199,8 @@ class GrpcCall : public Call {
                   channel_->socket_, method_);
     }
     is_lost_ = true;
+    if (channel_->was_hung_up_)
+      return Failure(no_answer(Code::kUnavailable, channel_->longest_silence_));
     return fail(Code::kUnavailable, "lost the daemon at {}: {}", channel_->socket_,
                 status.error_message());
   }
@@ -153,7 +212,8 @@ class GrpcCall : public Call {
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
   bool has_read_all_ = false;
   bool is_lost_ = false;
-  std::optional<milliseconds> waited_in_vain_;
+  std::unique_ptr<Probe> probe_;
+  std::optional<Error> given_up_;
   std::optional<Status> outcome_;
 };
 
@@ -163,9 +223,8 @@ std::unique_ptr<Call> GrpcChannel::start(const std::string& method) {
 
 }  // namespace
 
-Result<std::shared_ptr<Channel>> Channel::connect(const std::filesystem::path& socket,
-                                                  milliseconds timeout) {
-  auto connected = connect_unix(socket);
+Result<std::shared_ptr<Channel>> Channel::connect(const Options& options) {
+  auto connected = connect_unix(options.socket, patience_of(options));
   if (!connected && connected.error().code == Code::kUnavailable) {
     connected.error().message += "; is shuffled running?";
   }
@@ -177,9 +236,12 @@ Result<std::shared_ptr<Channel>> Channel::connect(const std::filesystem::path& s
   // Inline batches then wait in the daemon, under its budget, instead of piling up here.
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 256 * kKiB);
+  // Listings have no limit.
+  arguments.SetMaxReceiveMessageSize(-1);
+  Descriptor connection(::fcntl(connected->get(), F_DUPFD_CLOEXEC, 0));
   return std::make_shared<GrpcChannel>(
-      grpc::CreateCustomInsecureChannelFromFd("shuffled", connected->release(), arguments), socket,
-      timeout);
+      grpc::CreateCustomInsecureChannelFromFd("shuffled", connected->release(), arguments),
+      std::move(connection), options);
 }
 
 }  // namespace shuffled::client

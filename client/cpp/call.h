@@ -1,18 +1,27 @@
-// Blocking gRPC calls with a timeout on every step. The rest of the client does not include gRPC.
+// Blocking gRPC calls, which tell a busy daemon from a frozen one. The rest of the client does not
+// include gRPC.
 #pragma once
 
 #include <google/protobuf/message_lite.h>
 
 #include <chrono>
-#include <filesystem>
 #include <memory>
 #include <string>
 
-#include "common/error.h"
+#include "client/cpp/client.h"
 
 namespace shuffled::client {
 
 using Message = google::protobuf::MessageLite;
+
+// A healthy daemon can take this long to answer, so no shorter silence counts against it.
+inline constexpr std::chrono::milliseconds kLeastSilence = std::chrono::seconds(2);
+
+// How long a daemon may be silent.
+inline std::chrono::milliseconds patience_of(const Options& options) {
+  const auto patience = std::max(options.retry_for, kLeastSilence);
+  return options.timeout.count() > 0 ? std::min(patience, options.timeout) : patience;
+}
 
 // After a failure, only destroy it. Destroying it cancels the call if it has not ended.
 class Call {
@@ -31,8 +40,7 @@ class Call {
 // Exactly one connection to the daemon. It never reconnects, because a window is tied to it.
 class Channel {
  public:
-  static Result<std::shared_ptr<Channel>> connect(const std::filesystem::path& socket,
-                                                  std::chrono::milliseconds timeout);
+  static Result<std::shared_ptr<Channel>> connect(const Options& options);
   virtual ~Channel() = default;
 
   // `method` is like "ShuffleService/Fetch". Nothing is sent before the first write.

@@ -31,21 +31,11 @@ Result<Removal> send_removal(Connector& connector, v1::RemoveRequest request,
                              std::span<const Location> locations) {
   if (shuffle) request.set_shuffle_id(shuffle->value());
   add_locations(request, locations);
+  request.set_retry_for_ms(milliseconds_in(connector.options().retry_for));
   const auto response = unary<v1::RemoveResponse>(connector, "ShuffleService/Remove", request);
   SHUFFLED_TRY(response);
   return Removal{response->outputs_removed(), response->bytes_removed(), failures_in(*response)};
 }
-
-class CallAttachment : public Attachment {
- public:
-  explicit CallAttachment(std::unique_ptr<Call> call) : call_(std::move(call)) {}
-  CallAttachment(const CallAttachment&) = delete;
-  CallAttachment& operator=(const CallAttachment&) = delete;
-  ~CallAttachment() override { std::ignore = call_->finish(); }
-
- private:
-  std::unique_ptr<Call> call_;
-};
 
 }  // namespace
 
@@ -56,6 +46,7 @@ std::vector<Source> sources_of(std::span<const Output> outputs) {
     const auto [place, is_new] = places.try_emplace(output.location, sources.size());
     if (is_new) sources.emplace_back(output.location);
     sources[place->second].maps.push_back(output.map_id);
+    sources[place->second].commit_ids.push_back(output.commit_id);
   }
   return sources;
 }
@@ -77,7 +68,7 @@ Result<std::unique_ptr<Publisher>> Client::publish(const App& app, ShuffleId shu
 }
 
 Result<std::unique_ptr<Fetcher>> Client::fetch(FetchRequest request) const {
-  return start_fetch(connector_, std::move(request));
+  return start_fetch_of_any_length(connector_, std::move(request));
 }
 
 Result<Removal> Client::remove(const App& app, std::optional<ShuffleId> shuffle,
@@ -100,10 +91,7 @@ Result<std::unique_ptr<Attachment>> Client::attach(const App& app,
   *request.mutable_app() = to_proto(app);
   request.set_idle_timeout_seconds(
       std::clamp<std::int64_t>(idle_timeout.count(), 0, std::numeric_limits<std::uint32_t>::max()));
-  v1::AttachAppResponse response;
-  auto call = exchange(*connector_, "ShuffleService/AttachApp", request, response, false);
-  SHUFFLED_TRY(call);
-  return std::make_unique<CallAttachment>(std::move(*call));
+  return start_attachment(connector_, std::move(request));
 }
 
 Result<std::vector<Error>> Client::renew(const App& app,
@@ -111,6 +99,7 @@ Result<std::vector<Error>> Client::renew(const App& app,
   v1::RenewAppRequest request;
   *request.mutable_app() = to_proto(app);
   add_locations(request, locations);
+  request.set_retry_for_ms(milliseconds_in(connector_->options().retry_for));
   return unary<v1::RenewAppResponse>(*connector_, "ShuffleService/RenewApp", request)
       .transform(failures_in<v1::RenewAppResponse>);
 }

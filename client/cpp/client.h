@@ -38,10 +38,10 @@ struct Options {
   bool use_window = true;
   // 0 for the daemon's default.
   std::size_t window_size = 0;
-  // How long to wait for an answer from the daemon.
-  std::chrono::milliseconds timeout = std::chrono::minutes(2);
-  // How long a call keeps trying while this daemon or a source is unreachable, as in a restart.
-  std::chrono::milliseconds retry_for = std::chrono::seconds(10);
+  // The longest wait for one answer, even from a daemon that is only busy. 0 means no limit.
+  std::chrono::milliseconds timeout{};
+  // How long a call waits for this daemon or a source that is away: down, restarting or frozen.
+  std::chrono::milliseconds retry_for = std::chrono::seconds(30);
 };
 
 struct App {
@@ -57,7 +57,7 @@ class Publisher {
   virtual ~Publisher() = default;
 
   // Appends to a partition's block, in any order of partitions. The bytes are copied.
-  // kAborted if the daemon restarted or the shuffle was removed.
+  // kAborted if the daemon restarted (Scope::kLocalDaemon) or the shuffle was removed (kRequest).
   virtual Status write(std::uint32_t partition, Bytes bytes) = 0;
 
   // Makes the whole output visible. kAlreadyExists, with Error::winner, if another attempt was
@@ -68,6 +68,8 @@ class Publisher {
 struct Source {
   Location location;
   std::vector<MapId> maps;
+  // Empty, or each map's Output::commit_id, so that no other commit of the map id will do.
+  std::vector<std::uint64_t> commit_ids{};
 };
 
 // Groups outputs by their location, in the order in which the locations first appear.
@@ -78,7 +80,7 @@ struct FetchRequest {
   ShuffleId shuffle;
   PartitionRange partitions;
   std::vector<Source> sources;
-  // How long the fetch may go without progress. 0 for the daemon's default.
+  // The longest wait for one batch, even from a source that is only busy. 0 means no limit.
   std::chrono::milliseconds timeout{};
 };
 
@@ -104,7 +106,7 @@ class Fetcher {
   virtual Result<const Chunk*> next() = 0;
 };
 
-// Keeps an app from expiring until it is destroyed, or the daemon restarts.
+// Keeps an app from expiring until it is destroyed, across restarts of the daemon.
 class Attachment {
  public:
   virtual ~Attachment() = default;

@@ -24,7 +24,8 @@ Result<std::shared_ptr<Window>> open_window(Channel& channel, const Options& opt
   std::error_code unresolved;
   const std::filesystem::path real = std::filesystem::read_symlink(options.socket, unresolved);
   const auto socket = connect_unix(
-      window_socket_of(unresolved ? options.socket : options.socket.parent_path() / real));
+      window_socket_of(unresolved ? options.socket : options.socket.parent_path() / real),
+      patience_of(options));
   SHUFFLED_TRY(socket);
   if (::send(socket->get(), response.ticket().data(), response.ticket().size(), MSG_NOSIGNAL) < 0) {
     return fail_errno(errno, "cannot send the window's ticket");
@@ -64,35 +65,48 @@ Result<MutableBytes> Window::bytes_of(const v1::Region& region) const {
 }
 
 Result<std::shared_ptr<Channel>> Connector::channel() {
+  const Clock::time_point asked_at = Clock::now();
   const std::scoped_lock lock(mutex_);
-  SHUFFLED_TRY(connect());
+  SHUFFLED_TRY(connect(asked_at));
   return session_.channel;
 }
 
 Result<Session> Connector::session() {
+  const Clock::time_point asked_at = Clock::now();
   const std::scoped_lock lock(mutex_);
-  SHUFFLED_TRY(connect());
+  SHUFFLED_TRY(connect(asked_at));
   if (options_.use_window && !session_.window && Clock::now() >= next_window_attempt_) {
     // Every call works without a window, so a refusal only costs speed until the next attempt.
     const auto window = open_window(*session_.channel, options_);
-    if (!window && window.error().code == Code::kDeadlineExceeded) return Failure(window.error());
+    if (!window && window.error().was_waited_out) return note(window.error());
     session_.window = window.value_or(nullptr);
     next_window_attempt_ = Clock::now() + std::chrono::seconds(5);
   }
   return session_;
 }
 
-Status Connector::connect() {
+Failure Connector::note(const Error& error) {
+  if (error.was_waited_out) {
+    gave_up_at_ = Clock::now();
+    given_up_ = error;
+  }
+  return Failure(error);
+}
+
+Status Connector::connect(Clock::time_point asked_at) {
+  if (gave_up_at_ > asked_at) return Failure(given_up_);
   if (session_.channel && !session_.channel->is_broken()) return {};
-  auto channel = Channel::connect(options_.socket, options_.timeout);
-  SHUFFLED_TRY(channel);
+  auto channel = Channel::connect(options_);
+  if (!channel) return note(channel.error());
   session_ = {std::move(*channel)};
   next_window_attempt_ = {};
   return {};
 }
 
 bool Retries::pause_after(const Error& error) {
-  if (error.code != Code::kUnavailable) return false;
+  if (error.code != Code::kUnavailable || error.scope == Scope::kLocation || error.was_waited_out) {
+    return false;
+  }
   if (attempts_++ == 0) {
     first_failure_ = Clock::now();
     if (error.scope == Scope::kLocalDaemon) return true;
@@ -102,6 +116,10 @@ bool Retries::pause_after(const Error& error) {
   std::this_thread::sleep_for(
       std::min<Clock::duration>(left, std::chrono::milliseconds(20 << std::min(attempts_, 5))));
   return true;
+}
+
+std::uint32_t milliseconds_in(std::chrono::milliseconds time) {
+  return std::clamp<std::int64_t>(time.count(), 0, UINT32_MAX);
 }
 
 v1::App to_proto(const App& app) {

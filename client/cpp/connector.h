@@ -58,16 +58,21 @@ class Connector {
   Result<Session> session();
 
  private:
-  Status connect();
+  Status connect(std::chrono::steady_clock::time_point asked_at);
+  Failure note(const Error& error);
 
   const Options options_;
   // Guards all below.
   std::mutex mutex_;
   Session session_;
   std::chrono::steady_clock::time_point next_window_attempt_;
+  // Threads that queued behind a wait for a frozen daemon share its outcome.
+  std::chrono::steady_clock::time_point gave_up_at_;
+  Error given_up_;
 };
 
-// Paces the attempts of one call while a daemon is unreachable.
+// Paces the attempts of one call while the local daemon or a disk is away. The daemon itself waits
+// for other nodes.
 class Retries {
  public:
   explicit Retries(std::chrono::milliseconds limit) : limit_(limit) {}
@@ -93,5 +98,7 @@ auto with_retries(const Options& options, Attempt attempt) {
 }
 
 v1::App to_proto(const App& app);
+// For a request's field of 32 bits.
+std::uint32_t milliseconds_in(std::chrono::milliseconds time);
 
 }  // namespace shuffled::client

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 
 #include "client/cpp/batch_reader.h"
 #include "client/cpp/streams.h"
@@ -12,8 +11,7 @@ using std::chrono::milliseconds;
 
 // The daemon enforces a fetch's timeout, and knows whom to blame, so it gets a little longer.
 milliseconds patience_for(const FetchRequest& request) {
-  return request.timeout > milliseconds(0) ? request.timeout + std::chrono::seconds(5)
-                                           : milliseconds(0);
+  return request.timeout > milliseconds(0) ? request.timeout + kLeastSilence : milliseconds(0);
 }
 
 milliseconds retry_limit(const Options& options, const FetchRequest& request) {
@@ -84,11 +82,12 @@ class StreamFetcher : public Fetcher {
       *entry.mutable_location() = shuffled::to_proto(source.location);
       entry.mutable_map_ids()->Reserve(static_cast<int>(source.maps.size()));
       for (const MapId map : source.maps) entry.add_map_ids(map.value());
+      entry.mutable_commit_ids()->Assign(source.commit_ids.begin(), source.commit_ids.end());
     }
     start.set_window_id(session_.window_id());
     *start.mutable_resume_at() = shuffled::to_proto(reader_.position());
-    start.set_timeout_ms(std::clamp<std::int64_t>(request_.timeout.count(), 0,
-                                                  std::numeric_limits<std::uint32_t>::max()));
+    start.set_timeout_ms(milliseconds_in(request_.timeout));
+    start.set_retry_for_ms(milliseconds_in(connector_->options().retry_for));
     start.set_client_verifies(!daemon_verifies_);
     return message;
   }

@@ -37,7 +37,9 @@ Status ask(Connector& connector, const v1::AcquireRequest& request, v1::AcquireR
   SHUFFLED_TRY(channel);
   const std::unique_ptr<Call> call = (*channel)->start("LeaseService/Acquire");
   SHUFFLED_TRY(call->write(request));
-  return call->read(grant, milliseconds(request.timeout_ms()) + connector.options().timeout);
+  // The daemon keeps the time of a wait, and knows why it was in vain, so it gets a little longer.
+  return call->read(
+      grant, request.wait() ? milliseconds(request.timeout_ms()) + kLeastSilence : milliseconds(0));
 }
 
 Result<bool> send_release(Connector& connector, const std::string& id) {
@@ -104,7 +106,8 @@ Result<Lease> Client::acquire(const LeaseRequest& request) const {
     if (granted) return Lease(connector_, std::move(grant));
     // Each restart during a long wait gets its own time for retries.
     if (Clock::now() - started > milliseconds(100)) retries.reset();
-    if (!retries.pause_after(granted.error())) return Failure(granted.error());
+    const bool is_late = message.wait() && Clock::now() > deadline;
+    if (is_late || !retries.pause_after(granted.error())) return Failure(granted.error());
   }
 }
 

@@ -21,13 +21,15 @@ class StreamPublisher : public Publisher {
         token_(random_value<std::array<char, 16>>()) {}
 
   Status open() {
+    v1::PublishRequest request;
+    *request.mutable_begin() = begin_;
+    // Any later attempt is a retry.
+    begin_.set_first_attempt_unix_micros(began_.time_since_epoch() / std::chrono::microseconds(1));
     auto session = connector_->session();
     SHUFFLED_TRY(session);
     session_ = std::move(*session);
     call_ = session_.window ? session_.window->idle_publishes.take() : nullptr;
     if (!call_) call_ = session_.channel->start("ShuffleService/Publish");
-    v1::PublishRequest request;
-    *request.mutable_begin() = begin_;
     request.mutable_begin()->set_window_id(session_.window_id());
     request.mutable_begin()->set_keep_call(session_.window != nullptr);
     unanswered_ = 0;
@@ -44,9 +46,10 @@ class StreamPublisher : public Publisher {
     if (written) return {};
     // What was sent went with the daemon, so unlike other calls this one cannot be resumed.
     const Error& error = written.error();
-    return end(error.code == Code::kUnavailable
-                   ? make_error(Code::kAborted, error.message + "; publish it again")
-                   : error);
+    return end(
+        error.code == Code::kUnavailable && !error.was_waited_out
+            ? Error{Code::kAborted, Scope::kLocalDaemon, error.message + "; publish it again"}
+            : error);
   }
 
   Result<Output> commit() override {
@@ -56,7 +59,7 @@ class StreamPublisher : public Publisher {
     pending_.mutable_commit()->set_token(token_.data(), token_.size());
     pending_.mutable_commit()->set_size(size_);
     Result<Output> outcome = send(pending_).and_then([this] { return read_output(); });
-    if (!outcome && outcome.error().code == Code::kUnavailable) {
+    if (!outcome && outcome.error().code == Code::kUnavailable && !outcome.error().was_waited_out) {
       outcome = with_retries(connector_->options(), [this] { return repeat_commit(); });
     }
     if (!outcome) return end(outcome.error());
@@ -179,6 +182,7 @@ class StreamPublisher : public Publisher {
   std::shared_ptr<Connector> connector_;
   v1::PublishRequest::Begin begin_;
   std::array<char, 16> token_;
+  std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
   Session session_;
   std::unique_ptr<Call> call_;
   bool is_call_kept_ = false;

@@ -117,7 +117,7 @@ Status run_bench(const Settings& settings, const Bench& bench) {
       is_shared ? std::string(kKeptApp) : std::format("{}-{}", kKeptApp, random_hex(4)),
       settings.secret};
   const Workload workload(bench, app);
-  const auto reader = Client::connect(settings.client);
+  const auto reader = connect(settings);
   SHUFFLED_TRY(reader);
   Report report;
   if (bench.from.empty()) {

@@ -12,13 +12,19 @@
 namespace shuffled::ctl {
 
 struct Settings {
-  client::Options client{.retry_for = std::chrono::seconds(2)};
+  client::Options client;
   bool socket_was_given = false;
   bool retry_was_given = false;
   bool json = false;
   // The secret of the apps that the command names, or empty.
   std::string secret;
 };
+
+// Waits for a daemon that is restarting. Unless a retry time was given that is only for a moment,
+// since a daemon that is not there when a command starts has usually been stopped.
+Result<client::Client> connect(const Settings& settings);
+// For a command with a time-out, which then bounds the wait for a daemon too. 0 changes nothing.
+Settings within(Settings settings, std::chrono::milliseconds timeout);
 
 Status run_wait(const Settings& settings, std::chrono::milliseconds timeout, bool for_new_work);
 Status run_status(const Settings& settings);

@@ -102,9 +102,8 @@ Result<std::string> id_of_app(const Client& client, const Settings& settings,
 }  // namespace
 
 Status run_put(const Settings& settings, const Put& put) {
-  const auto output = Client::connect(settings.client).and_then([&](const Client& client) {
-    return put_files(client, settings, put);
-  });
+  const auto output = connect(settings).and_then(
+      [&](const Client& client) { return put_files(client, settings, put); });
   SHUFFLED_TRY(output);
   const std::string& address = output->location.address;
   std::cout << (settings.json
@@ -117,9 +116,9 @@ Status run_put(const Settings& settings, const Put& put) {
 }
 
 Status run_get(const Settings& settings, const Get& get) {
-  client::Options options = settings.client;
-  if (get.timeout.count() > 0) options.timeout = get.timeout + std::chrono::seconds(5);
-  const auto client = Client::connect(options);
+  // A little more than the time-out, so that a source is blamed for that and not for being away.
+  const auto client = connect(within(
+      settings, get.timeout.count() > 0 ? get.timeout + std::chrono::seconds(1) : get.timeout));
   SHUFFLED_TRY(client);
   const auto fetcher = client->fetch({{get.app, settings.secret},
                                       ShuffleId{get.shuffle},
@@ -142,7 +141,7 @@ Status run_get(const Settings& settings, const Get& get) {
 }
 
 Status run_remove(const Settings& settings, const Remove& remove) {
-  const auto client = Client::connect(settings.client);
+  const auto client = connect(settings);
   SHUFFLED_TRY(client);
   const auto id = id_of_app(*client, settings, remove);
   SHUFFLED_TRY(id);

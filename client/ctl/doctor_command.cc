@@ -14,7 +14,10 @@ namespace {
 std::string remedy_for(const std::filesystem::path& socket, const Error& error) {
   if (error.code == Code::kFailedPrecondition) return "restart the daemon, to run this release";
   if (error.code == Code::kResourceExhausted) return "try again later, or as root";
-  if (error.code == Code::kDeadlineExceeded) return "restart the daemon, which is frozen";
+  if (error.was_waited_out) return "restart the daemon, which is frozen";
+  if (error.code == Code::kPermissionDenied && ::access(socket.c_str(), W_OK) == 0) {
+    return "move the socket to a directory such as /run/shuffled, or run this as its user";
+  }
   if (::access(socket.c_str(), W_OK) == 0 || errno != EACCES) {
     return "start the daemon, or name its socket with --socket; if it has stopped, the end of its "
            "log (`journalctl -u shuffled`) says why";
@@ -53,9 +56,8 @@ std::string describe(const v1::DiagnoseResponse& response) {
 }  // namespace
 
 Status run_doctor(const Settings& settings, const std::string& peer) {
-  auto response = client::Client::connect(settings.client).and_then([&](const auto& client) {
-    return client.diagnose(peer);
-  });
+  auto response =
+      connect(settings).and_then([&](const auto& client) { return client.diagnose(peer); });
   if (!response && response.error().code != Code::kInvalidArgument) {
     response = unanswered(settings.client.socket, response.error());
   }

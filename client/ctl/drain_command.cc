@@ -29,10 +29,16 @@ std::string describe(const v1::SetDrainingResponse& state) {
 }  // namespace
 
 Status run_drain(const Settings& settings, const Drain& drain) {
-  const auto client = client::Client::connect(settings.client);
-  SHUFFLED_TRY(client);
   const Clock::time_point deadline = Clock::now() + drain.timeout;
-  auto state = client->set_draining(!drain.undo);
+  Settings patient = settings;
+  const auto ask = [&](std::optional<bool> draining) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    return connect(within(patient, std::max(left, std::chrono::milliseconds(1))))
+        .and_then([&](const client::Client& client) { return client.set_draining(draining); });
+  };
+  auto state = ask(!drain.undo);
+  // A daemon that goes from here on is restarting.
+  patient.retry_was_given = true;
   for (int left = 0; state && state->draining() && !state->apps().empty();) {
     if (Clock::now() >= deadline) break;
     if (std::exchange(left, state->apps_size()) != state->apps_size() && !settings.json) {
@@ -40,7 +46,7 @@ Status run_drain(const Settings& settings, const Drain& drain) {
     }
     std::this_thread::sleep_until(
         std::min(deadline, Clock::now() + std::chrono::milliseconds(250)));
-    state = client->set_draining(std::nullopt);
+    state = ask(std::nullopt);
   }
   SHUFFLED_TRY(show(settings, state, describe));
   if (drain.undo) return {};

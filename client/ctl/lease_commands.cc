@@ -3,7 +3,6 @@
 #include <cstring>
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "client/ctl/commands.h"
 #include "client/ctl/json_output.h"
@@ -85,22 +84,11 @@ std::string spark_resource(const v1::AcquireResponse& grant, const std::string& 
   return json_text(Json{{"name", name}, {"addresses", addresses}});
 }
 
-// A job should not fail because it started, or was waiting, while the daemon restarted.
-Result<Client> connect_patiently(const Settings& settings) {
-  client::Options options = settings.client;
-  const auto deadline = std::chrono::steady_clock::now() + options.retry_for;
-  if (!settings.retry_was_given) options.retry_for = std::chrono::minutes(1);
-  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
-    auto client = Client::connect(options);
-    if (client || client.error().code != Code::kUnavailable ||
-        std::chrono::steady_clock::now() > deadline) {
-      return client;
-    }
-  }
-}
-
-Result<client::Lease> acquire(const Settings& settings, const client::LeaseRequest& request) {
-  const auto client = connect_patiently(settings);
+Result<client::Lease> acquire(Settings settings, const client::LeaseRequest& request) {
+  // A job should not fail because it was waiting while the daemon restarted, so it gets longer.
+  if (!settings.retry_was_given) settings.client.retry_for = std::chrono::minutes(1);
+  const auto client = connect(within(
+      settings, std::max<std::chrono::milliseconds>(request.timeout, std::chrono::seconds(2))));
   SHUFFLED_TRY(client);
   client::LeaseRequest at_once = request;
   at_once.timeout = {};
@@ -124,7 +112,7 @@ std::string label_for(const std::vector<std::string>& command) {
 }  // namespace
 
 Status run_lease_list(const Settings& settings) {
-  return show(settings, Client::connect(settings.client).and_then(&Client::leases), describe_table);
+  return show(settings, connect(settings).and_then(&Client::leases), describe_table);
 }
 
 Status run_lease_acquire(const Settings& settings, Acquire options) {
@@ -147,7 +135,7 @@ Status run_lease_acquire(const Settings& settings, Acquire options) {
 }
 
 Status run_lease_release(const Settings& settings, const std::string& id) {
-  const auto client = Client::connect(settings.client);
+  const auto client = connect(settings);
   SHUFFLED_TRY(client);
   const auto released = client->release_lease(id);
   SHUFFLED_TRY(released);
@@ -157,7 +145,7 @@ Status run_lease_release(const Settings& settings, const std::string& id) {
 }
 
 Status run_lease_renew(const Settings& settings, const std::string& id) {
-  const auto client = Client::connect(settings.client);
+  const auto client = connect(settings);
   SHUFFLED_TRY(client);
   SHUFFLED_TRY(client->renew_lease(id));
   if (settings.json) std::cout << json_text(Json{{"renewed", true}});

@@ -62,7 +62,7 @@ class CommandLine {
         "--no-window", [this] { settings_.client.use_window = false; },
         "Move bytes through gRPC, not shared memory");
     add_parsed(app_, "--retry", settings_.client.retry_for, parse_duration, "SECONDS",
-               "How long to wait for a daemon that restarts (2, or 60 for a lease)")
+               "How long to wait for a daemon that is away (30, or 60 for a lease)")
         ->each([this](const std::string& /*given*/) { settings_.retry_was_given = true; });
 
     add_wait();
@@ -174,7 +174,7 @@ class CommandLine {
     add_parsed(command, "--from", get_.from, parse_text, "HOST:PORT",
                "The daemon that holds them, if not this one");
     add_parsed(command, "--timeout", get_.timeout, parse_duration, "SECONDS",
-               "How long it may go without progress");
+               "How long it may go without progress (no limit)");
   }
 
   void add_remove() {

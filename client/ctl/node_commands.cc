@@ -107,23 +107,21 @@ Status run_wait(const Settings& settings, milliseconds timeout, bool for_new_wor
 }
 
 Status run_status(const Settings& settings) {
-  return show(settings, Client::connect(settings.client).and_then([](const Client& client) {
-    return client.status();
-  }),
+  return show(settings,
+              connect(settings).and_then([](const Client& client) { return client.status(); }),
               describe_status);
 }
 
 Status run_apps(const Settings& settings) {
-  return show(settings, Client::connect(settings.client).and_then([&](const Client& client) {
+  return show(settings, connect(settings).and_then([&](const Client& client) {
     return client.apps(settings.secret);
   }),
               describe_list);
 }
 
 Status run_peers(const Settings& settings) {
-  return show(settings, Client::connect(settings.client).and_then([](const Client& client) {
-    return client.peers();
-  }),
+  return show(settings,
+              connect(settings).and_then([](const Client& client) { return client.peers(); }),
               describe_peers);
 }
 

@@ -35,11 +35,10 @@ struct PeerRates {
   std::optional<double> pull_milliseconds;
 };
 
-Result<Sample> take_sample(const Settings& settings) {
-  client::Options options = settings.client;
-  options.retry_for = {};
-  options.timeout = std::chrono::seconds(3);
-  const auto client = client::Client::connect(options);
+// The screen says that the daemon is away, so it is not waited for unless that was asked.
+Result<Sample> take_sample(Settings settings) {
+  if (!settings.retry_was_given) settings.client.retry_for = {};
+  const auto client = connect(settings);
   SHUFFLED_TRY(client);
   Sample sample;
   const auto keep = [](auto& field) { return [&field](auto value) { field = std::move(value); }; };
