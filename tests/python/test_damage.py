@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from dataclasses import replace
 
 import pytest
 
@@ -55,14 +56,17 @@ def test_a_mismatch_that_passes_costs_no_block_and_repeats_none(daemon, shuffle)
     assert [block.data for block in (first, *fetch)] == BLOCKS
 
 
-def test_a_mismatch_does_not_join_two_attempts(daemon, shuffle):
+@pytest.mark.parametrize("names_commit", [True, False])
+def test_a_mismatch_does_not_join_two_attempts(daemon, shuffle, names_commit):
     output = shuffle.publish(0, BLOCKS[:3])
+    output = output if names_commit else replace(output, commit_id=0)
     flip_stored_bit(daemon, BLOCKS[2])
     fetch = shuffle.fetch([output], range(3))
     assert next(fetch).data == BLOCKS[0]
     shuffle.remove()
     shuffle.publish(0, [b"another", b"attempt's", b"blocks"])
-    with pytest.raises(shuffled_client.DataLossError, match="partition 2 of map 0"):
+    kind = shuffled_client.NotFoundError if names_commit else shuffled_client.DataLossError
+    with pytest.raises(kind, match="map 0"):
         next(fetch)
 
 

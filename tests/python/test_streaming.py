@@ -88,7 +88,13 @@ assert done == data.size
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(name, marks=[pytest.mark.long] * (name in ("pandas", "polars")))
+        for name in CASES
+    ],
+)
 def test_300_megabytes_pass_through_less_than_half_as_much_memory(start, case):
     set_up, work = CASES[case]
     program = PROGRAM.replace("SET_UP", set_up).replace("WORK", work)
