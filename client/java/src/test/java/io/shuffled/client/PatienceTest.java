@@ -90,9 +90,10 @@ class PatienceTest {
   private void assertAllFail(ClientOptions options, ErrorCode code, Duration least, Duration most)
       throws Exception {
     try (ShuffledClient used = ShuffledClient.connect(options);
-        ShuffledClient fresh = ShuffledClient.create(options)) {
+        ShuffledClient fresh = ShuffledClient.create(options);
+        ShuffledClient windowless = ShuffledClient.connect(options.withoutWindow())) {
       Map<String, FutureTask<?>> running = new LinkedHashMap<>();
-      Map<String, Callable<?>> calls = calls(options, used, fresh);
+      Map<String, Callable<?>> calls = calls(options, used, fresh, windowless);
       daemon.freeze();
       long started = System.nanoTime();
       calls.forEach((name, call) -> running.put(name, new FutureTask<>(call)));
@@ -114,7 +115,8 @@ class PatienceTest {
   }
 
   private static Map<String, Callable<?>> calls(
-      ClientOptions options, ShuffledClient used, ShuffledClient fresh) throws IOException {
+      ClientOptions options, ShuffledClient used, ShuffledClient fresh, ShuffledClient windowless)
+      throws IOException {
     Publisher.Content large = publisher -> publisher.write(0, new byte[1 << 20]);
     Fetch fetch = new Fetch(APP, 0, 0, 1).add(used.publish(APP, 0, 0, 1, large));
     Lease lease = used.acquire(slot());
@@ -127,6 +129,13 @@ class PatienceTest {
     calls.put("fetch", () -> used.fetch(fetch).next());
     calls.put("window", () -> fresh.publish(APP, 0, 3, 1, large));
     calls.put("window of another thread", () -> fresh.fetch(fetch).next());
+    Publisher inline = windowless.startPublish(APP, 0, 4, 1);
+    calls.put(
+        "publish that fills the socket",
+        () -> {
+          inline.write(0, new byte[32 << 20]);
+          return inline.commit();
+        });
     calls.put("acquire", () -> used.acquire(slot()));
     calls.put(
         "release",
