@@ -191,6 +191,16 @@ def test_removal_reaches_other_nodes(shuffle, other, daemon):
     assert daemon.json("status")["stored"]["outputs"] == 0
 
 
+def test_a_listing_may_be_longer_than_the_read_ahead(daemon, client, connect, monkeypatch):
+    names = [f"{number:0255}" for number in range(300)]
+    for name in names:
+        client.app(name).shuffle(0).publish(0, [b"x"])
+    # At their real sizes it would take 30,000 apps.
+    monkeypatch.setattr("shuffled_client._connection.MAX_MESSAGE_BYTES", 32 << 10)
+    monkeypatch.setattr("shuffled_client._connection._READ_AHEAD_BYTES", 64 << 10)
+    assert sorted(app.name for app in connect(daemon, timeout=20).apps()) == names
+
+
 def test_an_output_names_one_commit(shuffle, other):
     first = shuffle.publish(0, [b"epoch 0"])
     twins = [shuffle.app.shuffle(1), other.app.shuffle(1)]

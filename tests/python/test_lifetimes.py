@@ -9,6 +9,8 @@ import time
 
 import pytest
 
+import shuffled_client
+
 IDLE_SECONDS = 2
 
 
@@ -85,14 +87,15 @@ def test_writers_and_fetches_hold_an_app_and_any_number_may_be_held(
 
 
 @pytest.mark.long
-def test_a_client_writes_more_apps_than_it_could_attach_and_lists_them(start, connect):
-    client = connect(start("--memory", "2g"))
-    names = [f"{number:0255}" for number in range(30_000)]
-    apps = [client.app(name) for name in names]
+def test_thousands_of_apps_do_not_hold_up_one_with_little_time(daemon, client, other):
+    hasty = client.app("etl", idle_timeout=IDLE_SECONDS).shuffle(0)
+    with shuffled_client.connect(daemon.socket) as writer:
+        output = writer.app("etl", idle_timeout=IDLE_SECONDS).shuffle(0).publish(0, [b"kept"])
+    apps = [client.app(f"{number:05}") for number in range(5000)]
     for app in apps:
-        app.shuffle(0).publish(0, [b""])
-    is_same = sorted(app.name for app in client.apps()) == names
-    assert is_same
+        app.shuffle(0).publish(0, [b"x"])
+    assert data_of(other.fetch([output], 0)) == data_of(hasty.fetch([output], 0)) == [b"kept"]
+    assert names_on(daemon) == [*(app.name for app in apps), "etl"]
 
 
 def test_a_stopped_process_keeps_what_it_wrote_and_its_idle_children_do_not(

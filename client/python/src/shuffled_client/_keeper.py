@@ -30,6 +30,8 @@ _RENEWALS_IN_TIMEOUT = 4
 # Other nodes may have a shorter idle timeout than this one.
 _LONGEST_INTERVAL_SECONDS = 60
 _RETRY_SECONDS = 0.5
+# A longer round starts again, so that many apps do not hold up those with little time.
+_ROUND_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Hold:
         self.keeper = keeper
         self.app = app
         self.idle_timeout = 0
+        self.interval: float = _LONGEST_INTERVAL_SECONDS
         self.due = 0.0
 
     def __del__(self) -> None:
@@ -91,6 +94,7 @@ class Keeper:
                 self.wake()
             if idle_timeout not in (0, hold.idle_timeout):
                 hold.idle_timeout, hold.due = idle_timeout, 0
+                hold.interval = _interval_for([idle_timeout])
                 self.wake()
             if self._thread is None and not self._is_stopped:
                 thread = threading.Thread(target=self._run, name="shuffled-apps", daemon=True)
@@ -154,7 +158,9 @@ class Keeper:
         now = time.monotonic()
         if pressing := [hold for hold in holds if hold.due <= now]:
             places = places_of_apps()
-            for hold in pressing:
+            for hold in sorted(pressing, key=lambda hold: hold.interval):
+                if time.monotonic() > now + _ROUND_SECONDS:
+                    break
                 try:
                     self._renew(hold, places.get(hold.app.name, set()))
                 except errors.UnavailableError:
@@ -174,8 +180,9 @@ class Keeper:
             places = places - {attachment.location}
         if places:
             self._send_renewal(hold.app, places, connection, patience)
-        intervals = [timeout / _RENEWALS_IN_TIMEOUT for timeout in timeouts if timeout]
-        hold.due = started + min([_LONGEST_INTERVAL_SECONDS, *intervals])
+        hold.interval = _interval_for(timeouts)
+        # On a common beat, so that one round serves all apps with this interval.
+        hold.due = (started // hold.interval + 1) * hold.interval
 
     def _connection(self, patience: Patience) -> Connection:
         if connect := self._connect():
@@ -207,3 +214,8 @@ class Keeper:
         request = _api.RENEW_APP.request(app=vars(app), locations=locations, retry_for_ms=0)
         call.send(request, is_last=True)
         self._renewals.append(call)
+
+
+def _interval_for(timeouts: list[int]) -> float:
+    intervals = [timeout / _RENEWALS_IN_TIMEOUT for timeout in timeouts if timeout]
+    return min([_LONGEST_INTERVAL_SECONDS, *intervals])
