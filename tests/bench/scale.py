@@ -37,8 +37,8 @@ def check_stamps(daemon: Daemon, partition: int) -> None:
     outputs = [Output(Location(""), map_id, PARTITIONS, 0) for map_id in range(OUTPUTS)]
     with shuffled_client.connect(daemon.socket) as client:
         blocks = client.app("shuffle-ctl-bench").shuffle(0).fetch(outputs, partition)
-        found = [int.from_bytes(block.data, "little") for block in blocks]
-    if found != [map_id << 32 | partition for map_id in range(OUTPUTS)]:
+        found = [block.data for block in blocks]
+    if found != [(map_id << 32 | partition).to_bytes(8, "little") for map_id in range(OUTPUTS)]:
         raise CommandError(f"partition {partition} is wrong after a restart")
 
 

@@ -82,7 +82,9 @@ def test_only_daemons_with_the_same_key_meet(holding, keyed, fetch, refused, tra
 
 
 def succeeds(command):
-    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+    done = subprocess.run(command, capture_output=True, check=False)
+    assert done.stdout == (b"private" if done.returncode == 0 else b"")
+    return done.returncode == 0
 
 
 def test_a_key_is_changed_without_a_restart(holding, keyed, fetch, eventually):
@@ -178,7 +180,7 @@ def test_daemons_with_different_transports_fail_and_live(holding, work, authorit
     tls, ucx = holding(*hasty, *authority.issue(work / "node")), holding(*hasty)
     for reader, source in [(ucx, tls), (tls, ucx)]:
         command = reader.command("--retry", 0, *get(), "--from", source.address)
-        assert "cannot connect" in refused(command)
+        assert f"UNAVAILABLE: peer {source.address}" in refused(command)
 
 
 def test_certificates_are_reloaded_without_a_restart(holding, work, authority, fetch, eventually):

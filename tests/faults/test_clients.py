@@ -144,8 +144,8 @@ def test_500_readers_that_stop_reading_stay_in_budget_and_hold_up_no_other_app(
             client = connect(reader, window_size=[0, MIB][number // 2 % 2], retry_for=0)
             with suppress(ResourceExhaustedError):
                 fetch = client.app("stalled").shuffle(0).fetch_chunks([outputs[number % 2]], 0)
-                next(stack.enter_context(closing(fetch)))
-                stalled.append(fetch)
+                first = next(stack.enter_context(closing(fetch)))
+                stalled.append(itertools.chain([] if stalled else [first], fetch))
         assert reader.json("status")["open"]["fetches"] == len(stalled)
         assert len(stalled) == 500 if budget == 512 * MIB else 0 < len(stalled) < 500
 
@@ -154,7 +154,8 @@ def test_500_readers_that_stop_reading_stay_in_budget_and_hold_up_no_other_app(
         assert reads_as(here, [here.publish(0, [small]), there.publish(1, [small])], [small] * 2)
     assert max(growth) < budget
     assert all(daemon.json("status")["memory"]["peak_bytes"] <= budget for daemon in daemons)
-    assert block.endswith(b"".join(chunk.data for chunk in stalled[0]))
+    is_whole = b"".join(chunk.data for chunk in stalled[0]) == block
+    assert is_whole
 
 
 def test_a_reader_that_stops_reading_does_not_hold_up_a_stop(daemon, connect):

@@ -27,7 +27,7 @@ def pair(start, connect, eventually):
             connect(node, retry_for=0).app("etl").shuffle(0) for node in (source, reader)
         )
         output = there.publish(1000, [bytes(MIB)])
-        eventually(lambda: read(here, [output]) and spliced_bytes(source) > 0)
+        eventually(lambda: read(here, [output]) == [bytes(MIB)] and spliced_bytes(source) > 0)
         return source, there, here
 
     return start_pair

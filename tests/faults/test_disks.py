@@ -1,15 +1,17 @@
 """Directories that fail, hang or are wiped, while the others serve."""
 
+import json
 import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import shuffled_client
 from shuffled_client import Scope
-from tools.cluster import ROOT
+from tools.cluster import ROOT, CommandError
 
 BLOCK = os.urandom(300_000)
 
@@ -98,11 +100,14 @@ def test_reads_that_hang_on_one_directory_leave_the_other_served(
         read(shuffle, stuck)
     assert (aside.value.scope, aside.value.map_id) == (Scope.OUTPUT, 1)
     # An engine may compute it again under the same id.
-    assert read(shuffle, shuffle_on(two_disks).publish(1, [b"again"])) == b"again"
+    again = shuffle_on(two_disks).publish(1, [b"again"])
+    assert read(shuffle, again) == b"again"
 
     sick.with_suffix(".hangs").unlink()
     eventually(lambda: problems(two_disks) == ["", ""])
-    assert read(shuffle, stuck) == b"again"
+    assert read(shuffle, again) == b"again"
+    with pytest.raises(shuffled_client.NotFoundError, match="another commit"):
+        read(shuffle, stuck)
 
 
 @pytest.mark.optimised
@@ -170,3 +175,80 @@ def test_a_daemon_starts_without_a_broken_directory(start, sick):
     with pytest.raises(shuffled_client.DataLossError, match="generation"):
         read(shuffle, lost)
     assert [read(shuffle, shuffle.publish(map_id, [b"x"])) for map_id in (2, 3)] == [b"x"] * 2
+
+    # It is mended by a reboot, and does not bring back what was removed meanwhile.
+    shuffle.remove()
+    daemon.stop()
+    (sick / "node.json").rmdir()
+    daemon.socket.with_suffix(".removed").unlink()
+    daemon.start()
+    assert daemon.json("status")["stored"]["outputs"] == 0
+
+
+def restart_with_faults(daemon, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("LD_PRELOAD", str(ROOT / "dist" / "test" / "libfaulty_disk.so"))
+        daemon.start()
+
+
+@pytest.mark.optimised
+def test_a_directory_that_hangs_at_the_start_is_left_out(two_disks, sick, monkeypatch):
+    shuffle = shuffle_on(two_disks)
+    kept, _ = (shuffle.publish(map_id, [BLOCK]) for map_id in range(2))
+    two_disks.stop()
+    sick.with_suffix(".hangs").touch()
+    restart_with_faults(two_disks, monkeypatch)
+    assert "disk_timeout" in problems(two_disks)[1]
+    assert read(shuffle, kept) == BLOCK
+    assert two_disks.stop() == 0
+
+    two_disks.data.with_suffix(".hangs").touch()
+    with pytest.raises(CommandError, match=f"shuffled: data directory {sick}: its disk has not"):
+        restart_with_faults(two_disks, monkeypatch)
+    two_disks.data.with_suffix(".hangs").unlink()
+    sick.with_suffix(".hangs").unlink()
+    two_disks.start()
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("fault", [".fails", ".hangs"])
+def test_a_removal_that_a_disk_resists_holds_after_a_reboot(two_disks, sick, eventually, fault):
+    shuffle = shuffle_on(two_disks, retry_for=0)
+    for map_id in range(4):
+        shuffle.publish(map_id, [BLOCK])
+    sick.with_suffix(fault).touch()
+    with pytest.raises(shuffled_client.ShuffledError):
+        shuffle.remove()
+    eventually(lambda: (two_disks.data / "removed").exists() and not files(two_disks.data))
+    two_disks.stop(signal.SIGKILL)
+    assert files(sick)
+    two_disks.socket.with_suffix(".removed").unlink()
+    two_disks.start()
+    assert two_disks.json("status")["stored"]["outputs"] == 0
+    eventually(lambda: not files(sick))
+
+
+@pytest.mark.optimised
+def test_a_stop_syncs_every_segment_and_says_so_only_if_it_has(two_disks, sick, monkeypatch):
+    def is_marked_as_running():
+        return json.loads((two_disks.data / "node.json").read_text())["running"]
+
+    for map_id in range(6):
+        shuffle_on(two_disks, map_id // 2).publish(map_id, [BLOCK])
+    # What a killed daemon wrote is still unsynced.
+    two_disks.stop(signal.SIGKILL)
+    restart_with_faults(two_disks, monkeypatch)
+    shuffle_on(two_disks, 9).publish(0, [BLOCK])
+    for directory in (two_disks.data, sick):
+        directory.with_suffix(".syncs").touch()
+    assert two_disks.stop() == 0
+    for directory in (two_disks.data, sick):
+        synced = set(map(Path, directory.with_suffix(".syncs").read_text().split()))
+        assert synced == {*files(directory), directory / "segments"}
+    assert not is_marked_as_running()
+
+    restart_with_faults(two_disks, monkeypatch)
+    sick.with_suffix(".fails").touch()
+    two_disks.stop()
+    assert is_marked_as_running()
+    assert "a reboot may lose outputs" in two_disks.log.read_text()

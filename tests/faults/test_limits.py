@@ -9,6 +9,8 @@ import pytest
 import shuffled_client
 from shuffled_client import ResourceExhaustedError, _api
 from shuffled_client._connection import Connection, Stream
+from shuffled_client._patience import Patience
+from tests.faults.support import reads_as
 
 MIB = bytes(1 << 20)
 
@@ -31,7 +33,7 @@ def test_disk_quotas_hold_across_a_restart_and_are_freed_by_removal(start):
                 client.app("third").shuffle(0).publish(0, [MIB] * 2)
             daemon.stop(signal.SIGKILL)
             daemon.start()
-        assert len(list(first.fetch([kept], range(3)))) == 3
+        assert reads_as(first, [kept], [MIB] * 3, partition=range(3))
         first.remove()
         first.publish(1, [MIB] * 3)
 
@@ -70,7 +72,8 @@ def test_a_publish_waits_for_memory(start):
     with connect(daemon) as patient, connect(daemon, retry_for=0) as hasty, ExitStack() as stack:
         hoard(stack, hasty.app("etl").shuffle(0))
         threading.Timer(0.5, hasty.close).start()
-        assert patient.app("etl").shuffle(1).publish(0, [MIB]).size == len(MIB)
+        shuffle = patient.app("etl").shuffle(1)
+        assert reads_as(shuffle, [shuffle.publish(0, [MIB])], [MIB])
 
 
 def test_a_users_memory_quota_covers_all_of_its_apps(start):
@@ -102,7 +105,7 @@ def test_a_client_too_many_is_told_so_and_dropped(start, put, refused, limit, ev
         for number, client in enumerate(admitted):
             client.app("etl").shuffle(0).publish(number, [b"x"])
         assert f"'{limit}'" in refused(daemon.command(*put(b"x", map_id=9)))
-        lingering = Connection(str(daemon.socket), 5)
+        lingering = Connection(str(daemon.socket))
         eventually(lingering.is_broken)
         admitted[0].app("etl").shuffle(0).publish(3, [b"x"])
     with connect(daemon) as client:
@@ -125,13 +128,13 @@ def test_requests_that_are_never_finished_do_not_pile_up(start, put):
             return super().__len__() + 1
 
     daemon = start("--memory", "64m")
-    connection = Connection(str(daemon.socket), 30)
+    connection = Connection(str(daemon.socket))
     sent = 0
 
     def flood():
         nonlocal sent
         for sent in range(500):  # noqa: B007
-            connection.send(Stream(), _api.REMOVE, Unfinished(3 << 20), is_last=False)
+            connection.send(Stream(), _api.REMOVE, Unfinished(3 << 20), False, Patience(30))
 
     with pytest.raises(shuffled_client.UnavailableError):
         flood()

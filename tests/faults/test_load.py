@@ -7,7 +7,7 @@ from signal import SIGKILL
 import pytest
 
 from shuffled_client import Location, Output
-from tests.faults.support import KIB, MIB, read, repeating, resident_growth
+from tests.faults.support import KIB, MIB, reads_as, repeating, resident_growth
 from tools.chaos.usage import resident_bytes
 
 
@@ -38,9 +38,9 @@ def test_tiny_outputs_stay_within_the_budget_before_and_after_a_restart(
     daemon.start()
     assert daemon.json("status")["stored"]["outputs"] == count
     assert resident_bytes(daemon) - idle < budget
-    sample = [Output(Location(), map_id, 1, 8) for map_id in range(0, count, 97)]
-    stamps = [(output.map_id << 32).to_bytes(8, "little") for output in sample]
-    assert read(connect(daemon).app("shuffle-ctl-bench").shuffle(0), sample) == stamps
+    outputs = [Output(Location(), map_id, 1, 8) for map_id in range(count)]
+    stamps = [(output.map_id << 32).to_bytes(8, "little") for output in outputs]
+    assert reads_as(connect(daemon).app("shuffle-ctl-bench").shuffle(0), outputs, stamps)
 
 
 def test_status_and_leases_answer_while_the_data_path_is_saturated(

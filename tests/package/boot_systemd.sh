@@ -10,7 +10,8 @@ mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work root root
 cd root
 
 for name in dev run tmp; do mount -t tmpfs -o mode=755 "$name" "$name"; done
-chmod 1777 tmp
+mkdir dev/shm
+chmod 1777 tmp dev/shm
 for name in null zero random urandom; do cp -a "/dev/$name" dev/; done
 touch dev/console
 mount -t proc proc proc

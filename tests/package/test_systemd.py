@@ -77,7 +77,8 @@ def test_the_service_installs_serves_and_recovers(machine, packages, eventually)
     assert machine.property("ActiveState") == "active"
     assert machine.sh(f"stat -c %U /proc/{machine.property('MainPID')}") == "shuffled"
 
-    settings = {"listen": "127.0.0.1", "permits": {"slots": 1}, "data_dirs": ["/var/lib/shuffled"]}
+    directories = ["/var/lib/shuffled", "/dev/shm/shuffled", "/tmp/shuffled"]
+    settings = {"listen": "127.0.0.1", "permits": {"slots": 1}, "data_dirs": directories}
     (machine.root / "etc/shuffled/shuffled.json").write_text(json.dumps(settings))
     machine.sh("systemctl reload shuffled")
     warnings = "journalctl --unit shuffled --priority warning --output cat"
@@ -85,13 +86,15 @@ def test_the_service_installs_serves_and_recovers(machine, packages, eventually)
     assert "is ready" not in machine.sh(warnings)
     machine.sh("mkdir /run/systemd/system/shuffled.service.d")
     hasty = machine.root / "run/systemd/system/shuffled.service.d/hasty.conf"
-    hasty.write_text("[Service]\nWatchdogSec=5\n")
+    hasty.write_text("[Service]\nWatchdogSec=5\nReadWritePaths=/tmp\n")
     machine.sh("systemctl daemon-reload; systemctl restart shuffled")
 
     where = "--app etl --shuffle 0"
     machine.sh(f"""
         head -c 5000000 /dev/urandom >/tmp/block
-        {AS_USER} shuffle-ctl put {where} --map 0 /tmp/block
+        for map in 0 1 2; do {AS_USER} shuffle-ctl put {where} --map $map /tmp/block; done
+        ls /dev/shm/shuffled/segments/* /tmp/shuffled/segments/*
+        cat /tmp/block /tmp/block /tmp/block >/tmp/all
         {AS_USER} sleep 600 >/dev/null 2>&1 &
         {AS_USER} shuffle-ctl lease acquire --resource slots=1 --pid $!
     """)
@@ -101,7 +104,7 @@ def test_the_service_installs_serves_and_recovers(machine, packages, eventually)
         machine.sh(after)
         eventually(lambda: machine.property("MainPID") not in {before, "0"}, 60)
         machine.sh("shuffle-ctl wait")
-        machine.sh(f"{AS_USER} shuffle-ctl get {where} --partition 0 --maps 0 | cmp - /tmp/block")
+        machine.sh(f"{AS_USER} shuffle-ctl get {where} --partition 0 --maps 0-2 | cmp - /tmp/all")
         assert len(json.loads(machine.sh("shuffle-ctl --json lease list"))["leases"]) == 1
 
     check_what_is_kept(after="systemctl restart shuffled")

@@ -13,14 +13,12 @@ start() {
   shift
   # Under emulation the first connection can take a quarter of a minute.
   "${wrapper[@]}" shuffled --socket "$name.sock" --data-dir "$name" --memory 128m --workers 1 \
-    --set peers.timeout=120s --set fetch_timeout=90s "$@" 2>>"$name.log" &
+    --set peers.timeout=120s "$@" 2>>"$name.log" &
   pids[$name]=$!
   ctl "$name" wait --timeout 120
 }
-ctl() { shuffle-ctl --socket "$1.sock" "${@:2}"; }
+ctl() { shuffle-ctl --socket "$1.sock" --retry 120 "${@:2}"; }
 get() { ctl "$1" get --app rdma --shuffle 0 --partition 0-5 --maps 0 --from "$2"; }
-# A first connection may outlast a short peers.timeout.
-patiently() { "$@" || "$@" || "$@"; }
 stop_all() {
   kill "${pids[@]}"
   for pid in "${pids[@]}"; do wait "$pid"; done
@@ -85,7 +83,9 @@ small=(bench --block-size 4k --blocks 4096 --maps 1024 --threads 1 --seconds 0)
 ctl a "${small[@]}" --keep >/dev/null
 get b 10.77.0.1:7733 | cmp - a.all
 tally warm
-ctl b get --app rdma --shuffle 0 --partition 5 --maps 0,0,0 --from 10.77.0.1:7733 | wc -c >/out/large.bytes
+cat a.17000001 a.17000001 a.17000001 >large
+ctl b get --app rdma --shuffle 0 --partition 5 --maps 0,0,0 --from 10.77.0.1:7733 | cmp - large
+stat -c %s large >/out/large.bytes
 tally large
 ctl b "${small[@]}" --from 10.77.0.1:7733 >/dev/null
 tally small
@@ -114,14 +114,14 @@ mv /dev/hidden /dev/infiniband
 only=(--transport rdma --set peers.key_file=key --set peers.timeout=20s)
 start a --listen 10.77.0.1/32:7733 "${only[@]}"
 start b --listen 10.77.0.2/32:7733 "${only[@]}"
-patiently get b 10.77.0.1:7733 | cmp - a.all
+get b 10.77.0.1:7733 | cmp - a.all
 ctl b --json peers >/out/b.peers.only
 cat /proc/net/tcp /proc/net/tcp6 >/out/tcp.only || true
 
 links() { for link in v0 v1; do tc qdisc "$1" dev $link root "${@:2}"; done; }
-ctl b --retry 0 get --app rdma --shuffle 0 --partition 5 --maps 0,0,0,0,0,0 --from 10.77.0.1:7733 \
+shuffle-ctl --socket b.sock --retry 20 get --app rdma --shuffle 0 --partition 5 --maps 0,0,0,0,0,0 --from 10.77.0.1:7733 \
   2>/out/cut.error | { head -c 1 >/dev/null && links add netem loss 100% && cut=$SECONDS &&
   wc -c >/out/cut.bytes && echo $((SECONDS - cut)) >/out/cut.seconds; } || true
 links del
-patiently get b 10.77.0.1:7733 | cmp - a.all
+get b 10.77.0.1:7733 | cmp - a.all
 stop_all

@@ -119,5 +119,5 @@ def test_a_cut_link_fails_the_fetch_in_time_and_blames_the_peer(out):
     print(f"after {seconds} s: {said}")
     assert "UNAVAILABLE: peer 10.77.0.1:7733" in said
     assert 0 < int((out / "cut.bytes").read_text()) < 6 * 17_000_000
-    # The peers' timeout is 20 s, and a call on an old connection gets one more try.
-    assert seconds < 80
+    # The retry time is 20 s.
+    assert seconds < 60

@@ -115,9 +115,19 @@ def test_a_cut_link_fails_fetches_in_time_and_a_healed_one_resumes_them(hosts, s
 
     set_link(source, reader, is_cut=False)
     whole.extend(resuming)
-    assert sum(len(chunk.data) for chunk in whole) == len(LARGE)
-    assert LARGE.startswith(b"".join(chunk.data for chunk in whole))
+    is_whole = b"".join(chunk.data for chunk in whole) == LARGE
+    assert is_whole
     assert reads_as(shuffle_at(stack, source, retry_for=90), [reader.output], [LARGE])
+
+
+@pytest.mark.usefixtures("transport_flags")
+def test_a_link_too_slow_for_a_batch_within_any_time_out_still_delivers(hosts, stack):
+    source, reader = hosts
+    block = LARGE[: 3 * MIB]
+    output = shuffle_at(stack, source).publish(1, [block])
+    # Four seconds for the batch, where a connection may be silent for two.
+    source.run("tc qdisc add dev wire root tbf rate 6mbit burst 32k latency 50ms")
+    assert reads_as(shuffle_at(stack, reader, retry_for=10), [output], [block])
 
 
 @pytest.mark.usefixtures("transport_flags")

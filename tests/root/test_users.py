@@ -6,6 +6,9 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
+import pytest
+
+import shuffled_client
 from tools.cluster import BIN, run
 
 ALICE, BOB, STAFF = 61001, 61002, 61003
@@ -128,3 +131,47 @@ def test_with_no_settings_an_ordinary_user_gets_a_working_daemon():
     """
     user = as_user(ALICE, ["env", "-i", "sh", "-c", session])
     assert run(["unshare", "--mount", "sh", "-c", private, BIN, *user]) == b"hello\n"
+
+
+@pytest.mark.parametrize("entry", [".", "segments", "node.json", "link"])
+def test_a_root_daemon_refuses_what_another_user_put_in_its_way(work, refused, entry):
+    data = work / "data"
+    if entry == "link":
+        data.symlink_to(work)
+        os.lchown(data, ALICE, ALICE)
+    else:
+        (data / entry).mkdir(parents=True)
+        os.chown(data / entry, ALICE, ALICE)
+    said = refused([BIN / "shuffled", "--socket", work / "socket", "--data-dir", data])
+    assert f"another user, uid {ALICE}" in said
+
+
+def test_a_data_directory_that_anyone_may_write_to_is_made_sticky(start, work):
+    (work / "node0" / "data").mkdir(parents=True)
+    (work / "node0" / "data").chmod(0o777)
+    assert start().data.stat().st_mode & 0o7777 == 0o1777
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_linked", "is_trusted"),
+    [(0o755, False, True), (0o1777, False, False), (0o777, False, False), (0o1777, True, False)],
+)
+def test_a_client_trusts_another_users_daemon_only_where_root_has_put_it(
+    start, work, refused, mode, is_linked, is_trusted
+):
+    (work / "node0").mkdir()
+    os.chown(work / "node0", ALICE, ALICE)
+    daemon = start(wrapper=as_user(ALICE, []))
+    work.chmod(mode)
+    assert json.loads(run(as_user(ALICE, daemon.command("--json", "status"))))["pid"] == daemon.pid
+    if is_linked:
+        (work / "link").symlink_to(daemon.socket)
+        daemon.socket = work / "link"
+    if is_trusted:
+        run(as_user(BOB, daemon.command("status")))
+        shuffled_client.connect(daemon.socket).close()
+        return
+    for uid in (0, BOB):
+        assert f"another user, uid {ALICE}" in refused(as_user(uid, daemon.command("status")))
+    with pytest.raises(shuffled_client.PermissionDeniedError, match=f"uid {ALICE}"):
+        shuffled_client.connect(daemon.socket)

@@ -1,10 +1,12 @@
 // Preloaded into a daemon, it makes a data directory DIR fail while the file DIR.fails exists, and
-// hang while DIR.hangs does.
+// hang while DIR.hangs does. While DIR.syncs exists, the files that are synced are listed in it.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/types.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
 #include <string>
 
@@ -21,10 +23,20 @@ bool passes(const std::string& path) {
   return false;
 }
 
-bool passes(int descriptor) {
+std::string path_of(int descriptor) {
   std::error_code ignored;
-  return passes(
-      std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored));
+  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored);
+}
+
+bool passes(int descriptor) { return passes(path_of(descriptor)); }
+
+void note_sync(const std::string& path) {
+  const std::size_t end = path.find("/segments");
+  if (end == std::string::npos) return;
+  const int list = ::open((path.substr(0, end) + ".syncs").c_str(), O_WRONLY | O_APPEND);
+  if (list < 0) return;
+  ::dprintf(list, "%s\n", path.c_str());
+  ::close(list);
 }
 
 template <typename Function>
@@ -40,6 +52,18 @@ extern "C" {
 ssize_t pwrite(int descriptor, const void* bytes, size_t size, off_t offset) {
   if (!passes(descriptor)) return -1;
   return real<decltype(pwrite)>("pwrite")(descriptor, bytes, size, offset);
+}
+
+int fdatasync(int descriptor) {
+  if (!passes(descriptor)) return -1;
+  note_sync(path_of(descriptor));
+  return real<decltype(fdatasync)>("fdatasync")(descriptor);
+}
+
+// A directory's lock is the first thing that a start touches.
+int flock(int descriptor, int operation) noexcept {
+  const std::filesystem::path directory = std::filesystem::path(path_of(descriptor)).parent_path();
+  return passes(directory / "segments/") ? real<int(int, int)>("flock")(descriptor, operation) : -1;
 }
 
 int unlink(const char* path) noexcept {

@@ -3,6 +3,7 @@
 #include <future>
 #include <mutex>
 #include <set>
+#include <thread>
 
 #include "tests/system/test_daemon.h"
 
@@ -111,9 +112,9 @@ TEST_CASE("a source that was down when it was read ahead is tried again in its t
     return peers.peers_size() == 1 && !peers.peers(0).last_error().empty();
   }));
   second.start();
-  std::size_t total = 0;
-  while (const client::Chunk* chunk = must(fetcher->next())) total += chunk->data.size();
-  CHECK(total == 10 + 2 * sizes[0]);
+  std::string fetched;
+  while (const client::Chunk* chunk = must(fetcher->next())) fetched += text_of(chunk->data);
+  CHECK((fetched == block_for(2, 0, 10) + block_for(0, 0, sizes[0]) + block_for(1, 0, sizes[0])));
 }
 
 TEST_CASE("a removal survives kill -9, and fails the publishes that were open") {
@@ -127,6 +128,62 @@ TEST_CASE("a removal survives kill -9, and fails the publishes that were open") 
   daemon.kill();
   daemon.start();
   check_error(error_of(fetch_all(client, {output}, {100})), Code::kNotFound, "no such shuffle");
+}
+
+TEST_CASE("a commit that is repeated after a restart does not bring a removed shuffle back") {
+  TestDaemon daemon;
+  // With no bytes, the repeated commit would be a whole output.
+  const auto open = must(daemon.connect().publish(kApp, kShuffle, MapId{0}, 1));
+  must(daemon.connect().remove(kApp, kShuffle));
+  daemon.kill();
+  daemon.start();
+  check_error(error_of(open->commit()), Code::kAborted, "removed");
+  CHECK(daemon.status().stored().outputs() == 0);
+}
+
+TEST_CASE("an output names one commit, and no other under its map id") {
+  const TestDaemon source;
+  const TestDaemon reader;
+  const client::Client writer = source.connect();
+  const Output stale = publish(writer, 0, {10});
+  must(writer.remove(kApp, kShuffle));
+  const Output fresh = publish(writer, 0, {20});
+  for (const TestDaemon* daemon : {&source, &reader}) {
+    check_error(error_of(fetch_all(daemon->connect(), {stale}, {10})), Code::kNotFound,
+                "another commit");
+    CHECK(must(fetch_all(daemon->connect(), {fresh}, {20})) == 1);
+  }
+}
+
+TEST_CASE("a fetch may name more outputs than one request holds") {
+  const TestDaemon source;
+  const TestDaemon reader;
+  const client::Client writer = source.connect();
+  const std::array kinds{publish(writer, UINT64_MAX, {3}), publish(writer, UINT64_MAX - 1, {3}),
+                         publish(writer, UINT64_MAX - 2, {3})};
+  std::vector<Output> outputs;
+  outputs.reserve(250'000);
+  std::string expected;
+  while (outputs.size() < outputs.capacity()) {
+    expected += block_for(outputs.emplace_back(kinds.at(outputs.size() % 3)).map_id.value(), 0, 3);
+  }
+  const auto fetcher = start_fetch(reader.connect(), outputs, {0, 1});
+  std::string fetched;
+  while (const client::Chunk* chunk = must(fetcher->next())) fetched += text_of(chunk->data);
+  CHECK((fetched == expected));
+}
+
+TEST_CASE("an attachment outlasts a restart of the daemon") {
+  TestDaemon daemon;
+  const client::Client client = daemon.connect();
+  auto attachment = must(client.attach(kApp, 3s));
+  const Output output = publish(client, 0, {10});
+  daemon.kill();
+  daemon.start();
+  std::this_thread::sleep_for(5s);
+  CHECK(must(fetch_all(client, {output}, {10})) == 1);
+  attachment.reset();
+  CHECK(eventually([&] { return daemon.status().stored().apps() == 0; }));
 }
 
 TEST_CASE("a second attempt at a map learns the winner") {
@@ -186,7 +243,8 @@ TEST_CASE("each fault gives a typed error that names it, and the other outputs a
 TEST_CASE("a dead peer is blamed as a location, and a dead or frozen local daemon is not") {
   TestDaemon source;
   TestDaemon reader;
-  const client::Client client = reader.connect({.timeout = 3s, .retry_for = 0s});
+  const client::Client client = reader.connect({.retry_for = 0s});
+  const client::Client hurried = reader.connect({.timeout = 1s});
   const Output output = publish(source.connect(), 0, {10});
   must(fetch_all(client, {output}, {10}));
   source.kill();
@@ -198,11 +256,25 @@ TEST_CASE("a dead peer is blamed as a location, and a dead or frozen local daemo
 
   reader.freeze();
   const Error frozen = error_of(fetch_all(client, {output}, {10}));
-  check_error(frozen, Code::kDeadlineExceeded, "did not answer for 3s");
+  check_error(frozen, Code::kUnavailable, "did not answer for 2s");
+  check_error(error_of(hurried.status()), Code::kDeadlineExceeded, "did not answer for 1s");
   reader.kill();
   const Error gone = error_of(client.status());
   check_error(gone, Code::kUnavailable, "is shuffled running?");
   CHECK((frozen.scope == Scope::kLocalDaemon && gone.scope == Scope::kLocalDaemon));
+}
+
+TEST_CASE("publishers that have filled the socket of a frozen daemon give up too") {
+  const TestDaemon daemon;
+  const client::Client client = daemon.connect({.use_window = false, .retry_for = 0s});
+  std::vector<std::unique_ptr<client::Publisher>> publishers(32);
+  for (auto& publisher : publishers) publisher = must(client.publish(kApp, kShuffle, MapId{0}, 1));
+  const std::string block = block_for(0, 0, kMiB);
+  daemon.freeze();
+  in_parallel(publishers.size(), [&](std::size_t thread) {
+    const Error error = error_of(publishers[thread]->write(0, bytes_of(block)));
+    expect(error.message.contains("did not answer for 2s"), "a wait, and not: " + error.message);
+  });
 }
 
 TEST_CASE("fetches that are dropped halfway give their space back") {

@@ -65,18 +65,21 @@ class Api:
         )
 
     def fetch(self, **changes):
-        """Returns the non-empty blocks by partition."""
+        """Returns the non-empty blocks by map index and partition, which must come in order."""
         responses = list(self.stub.Fetch(iter([self.pb.FetchRequest(start=START | changes)])))
         assert responses[-1].complete
         blocks = {}
         for batch in (batch for response in responses for batch in response.batches):
             data = batch.data
-            for partition, length, checksum in zip(
-                batch.partitions, batch.lengths, batch.checksums, strict=True
+            for *place, length, checksum in zip(
+                batch.map_indexes, batch.partitions, batch.lengths, batch.checksums, strict=True
             ):
                 assert google_crc32c.value(data[:length]) == checksum
-                blocks[partition] = blocks.get(partition, b"") + data[:length]
+                block = tuple(place)
+                assert block >= max(blocks, default=block)
+                blocks[block] = blocks.get(block, b"") + data[:length]
                 data = data[length:]
+            assert not data
         return blocks
 
     def open(self, method, first):
@@ -152,13 +155,13 @@ def test_inline_pieces_of_any_size_and_order_make_blocks(api, pb, start):
         {"append": {"partitions": [0, 1, 2], "lengths": [1, 0, 1], "data": b"bc"}},
         {"commit": {"token": TOKEN, "size": len(big) + 3}},
     )
-    assert api.fetch() == {0: b"ab", 2: big + b"c"}
+    assert api.fetch() == {(0, 0): b"ab", (0, 2): big + b"c"}
     remote = Api(pb, start())
     assert remote.fetch(sources=[{"location": output.location, "map_ids": [7]}]) == {
-        0: b"ab",
-        2: big + b"c",
+        (0, 0): b"ab",
+        (0, 2): big + b"c",
     }
-    assert api.fetch(resume_at={"partition": 2, "offset": 65536}) == {2: big[65536:] + b"c"}
+    assert api.fetch(resume_at={"partition": 2, "offset": 65536}) == {(0, 2): big[65536:] + b"c"}
     assert api.fetch(sources=[]) == {}
 
 
@@ -174,7 +177,7 @@ def test_a_commit_can_be_repeated_even_after_kill_9(api, pb, daemon):
     assert (
         api.error_of(grpc.StatusCode.ALREADY_EXISTS, "map 7", api.publish, other).winner == output
     )
-    assert api.fetch() == {0: b"once"}
+    assert api.fetch() == {(0, 0): b"once"}
 
 
 def test_a_kept_call_carries_output_after_output_and_holds_nothing_between(api, pb, daemon):
@@ -191,7 +194,7 @@ def test_a_kept_call_carries_output_after_output_and_holds_nothing_between(api, 
         assert api.stub.ListApps(pb.ListAppsRequest()).apps[0].attached == 0
         requests.put(pb.PublishRequest(begin=begin | {"map_id": 8}) if map_id == 7 else None)
     assert list(responses) == []
-    assert api.fetch(sources=[{"map_ids": [7, 8]}]) == {0: b"map 7map 8"}
+    assert api.fetch(sources=[{"map_ids": [7, 8]}]) == {(0, 0): b"map 7", (1, 0): b"map 8"}
 
     whole = {"begin": BEGIN | {"map_id": 9, "keep_call": True}, "commit": {"token": TOKEN}}
     api.error_of(INVALID, "exactly one Begin", api.publish, whole, {"commit": {"token": TOKEN}})
@@ -253,7 +256,7 @@ def test_malformed_requests_are_refused_and_nothing_is_lost(api, daemon):
         stranger.sendall(b"GET / HTTP/1.1\r\n\r\n" * 9)
         stranger.recv(1000)
 
-    assert api.fetch() == {0: b"kept"}
+    assert api.fetch() == {(0, 0): b"kept"}
     assert daemon.json("status")["stored"] == {"apps": 1, "shuffles": 1, "outputs": 1, "bytes": 4}
 
 
@@ -314,7 +317,7 @@ def test_wild_window_offsets_fail_their_call_only(api, pb):
     )
     requests.put(None)
     api.error_of(INVALID, "no region at offset", list, responses)
-    assert api.fetch() == {0: bytes(3_000_000)}
+    assert api.fetch() == {(0, 0): bytes(3_000_000)}
 
 
 def test_a_full_budget_refuses_at_once_and_recovers(pb, start):
@@ -331,7 +334,7 @@ def test_a_full_budget_refuses_at_once_and_recovers(pb, start):
         requests.put(None)
         api.error_of(grpc.StatusCode.ABORTED, "before its commit", list, responses)
     api.put(b"room again")
-    assert api.fetch() == {0: b"room again"}
+    assert api.fetch() == {(0, 0): b"room again"}
 
 
 def test_an_acquire_can_be_repeated_with_its_token(pb, start, eventually):

@@ -76,7 +76,7 @@ class Ledger:
         self.offered_bytes += size
         self.stored[shuffle] += size
 
-    def _on_published(self, shuffle: int, location: dict[str, Any], **output: int) -> None:
+    def _on_published(self, shuffle: int, location: dict[str, Any], **output: Any) -> None:
         self.counts["outputs published"] += 1
         self.counts["bytes published"] += output["size"]
         if shuffle not in self.doomed:

@@ -33,6 +33,7 @@ def fill_bundle(root: Path, version: str) -> None:
     copy(ROOT / "plugins" / "spark" / "shuffled-discover", share / "spark" / "shuffled-discover")
     copy(ROOT / "proto" / "shuffled" / "v1", share / "proto" / "shuffled" / "v1")
     copy(ROOT / "docs", share / "doc")
+    copy(ROOT / "CHANGELOG.md", share / "CHANGELOG.md")
     for name in ("completion", "grafana", "prometheus", "systemd", "shuffled.json"):
         copy(DEPLOY / name, share / name)
 
