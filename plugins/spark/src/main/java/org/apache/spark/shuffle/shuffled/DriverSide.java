@@ -186,7 +186,8 @@ final class DriverSide implements DriverPlugin {
 
   private void noteDaemon(String executorId, Report.CheckIn checkIn, RpcEndpointRef sender) {
     if (!checkIn.hasLocation()) {
-      agents.remove(executorId).ifPresent(this::checkHost);
+      // One that is starting has not given its daemon the retry time.
+      agents.remove(executorId).filter(gone -> !checkIn.getIsStarting()).ifPresent(this::checkHost);
       return;
     }
     Location location = checkIn.getLocation();
