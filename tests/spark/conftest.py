@@ -1,3 +1,4 @@
+import functools
 import itertools
 import shutil
 import tempfile
@@ -5,10 +6,12 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tools.cluster import cluster
 from tools.spark.app import PLUGIN, spark_app
+from tools.spark.comparison import executors_of
 from tools.spark.distribution import NEWEST, OLDEST, VERSIONS, Spark
 from tools.spark.standalone import standalone
 
@@ -45,6 +48,14 @@ def spark(request):
     return Spark(request.param)
 
 
+def write_shuffle(app, maps=8, *shape):
+    """Runs the maps of a shuffle that stays, and returns what `read_shuffle` must give."""
+    expected = app.run("keep_shuffle", maps, *shape)
+    assert app.run("read_shuffle") == expected
+    assert app.tally()["maps"] == maps
+    return expected
+
+
 class Site:
     """A Spark cluster with a daemon for each worker."""
 
@@ -72,6 +83,8 @@ class Site:
             if executors:
                 app.run("await_executors", executors)
             app.tally = lambda: Counter(app.run("tally"))
+            app.write_shuffle = functools.partial(write_shuffle, app)
+            app.has_logged = lambda text: text in app.driver.log.read_text(errors="replace")
             yield app
             if app.driver.process.returncode is None:
                 app.run("stop")
@@ -82,6 +95,15 @@ class Site:
     def holds_nothing(self):
         files = [file for daemon in self.daemons for file in (daemon.data / "segments").iterdir()]
         return not files and self.total("stored", "apps") == 0
+
+    def executor_beside(self, app, daemon):
+        """Its process id."""
+        (pid,) = [
+            pid
+            for pid in executors_of(app)
+            if psutil.Process(pid).environ()["SHUFFLED_SOCKET"] == str(daemon.socket)
+        ]
+        return pid
 
     def lose(self, daemon):
         """It comes back at its address, with none of its data."""
@@ -109,8 +131,28 @@ def shared_site(spark):
 def site(shared_site):
     """Its daemons are running and empty, whatever the test before did."""
     for daemon in shared_site.daemons:
+        daemon.flags, daemon.wrapper = [], ()
         shared_site.lose(daemon)
     return shared_site
+
+
+@pytest.fixture(scope="session")
+def stock(shared_site):
+    """Runs a job with Spark's own shuffle, once."""
+    with shared_site.app(plugin=False) as app:
+
+        @functools.cache
+        def result(*job):
+            return app.run(*job), app.tally()["records_read"]
+
+        result.app = app
+        yield result
+
+
+@pytest.fixture
+def three_nodes(spark):
+    with open_site(spark, 3) as site:
+        yield site
 
 
 @pytest.fixture

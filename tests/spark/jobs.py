@@ -13,7 +13,7 @@ from pyspark import BarrierTaskContext, TaskContext
 from pyspark.sql import functions
 
 from shuffled_client.spark import acquire_gpu_permit, gpu_permit
-from tools.spark.workloads import answer_queries, drop_unused_shuffles, load_tables
+from tools.spark.workloads import answer_queries, digest_rows, drop_unused_shuffles, load_tables
 
 __all__ = ["answer_queries", "drop_unused_shuffles", "load_tables"]
 
@@ -21,6 +21,7 @@ kept = {}
 
 
 def digest(frame):
+    """For queries that leave the order of their rows open."""
     rows = sorted(repr(tuple(row)) for row in frame.collect())
     return len(rows), hashlib.sha256("".join(rows).encode()).hexdigest()
 
@@ -72,17 +73,37 @@ def sql_sort_and_spread(session, rows):
     configure(session, 5)
     numbered = facts(session, rows, 2).sortWithinPartitions("text", "id")
     spread = numbered.withColumn("rank", functions.monotonically_increasing_id()).repartition("key")
-    return digest(spread.groupBy("key").agg(functions.expr("bit_xor(xxhash64(id, text, rank))")))
+    return digest_rows(session, spread)
 
 
 def sql_odd_rows(session):
     """Rows with no fields at all, and rows larger than the write buffer."""
     configure(session, 3)
     huge = session.range(0, 6, 1, 2).selectExpr("repeat(sha2(string(id), 256), 50000) as text")
-    lengths = huge.repartition(3, "text").rdd.map(lambda row: (row.text[:64], len(row.text)))
-    return session.range(0, 1000, 1, 4).select().repartition(3).rdd.count(), sorted(
-        lengths.collect()
+    empty = session.range(0, 1000, 1, 4).select()
+    return digest_rows(session, empty.repartition(3)), digest_rows(
+        session, huge.repartition(3, "text")
     )
+
+
+def one_map_that_spills(session, operator):
+    """It buffers a few rows, and then runs an operator that takes all of the task's memory."""
+    configure(session, 1, autoBroadcastJoinThreshold=-1)
+
+    def pairs(count, key):
+        return session.range(0, count, 1, 1).selectExpr(f"{key} as key", "id as value")
+
+    hungry = {
+        "aggregate": pairs(330_000, "id * 7").groupBy("key").agg(functions.max("value")),
+        "sort": pairs(900_000, "id * 7919 % 900001").sortWithinPartitions("key"),
+        "join": pairs(900_000, "id * 7919 % 900001").join(
+            pairs(9000, "id * 3").select("key"), "key"
+        ),
+    }[operator]
+    rows = (
+        pairs(1000, "-id").union(hungry).coalesce(1).withColumn("part", functions.expr("key % 10"))
+    )
+    return digest_rows(session, rows.repartition(4, "part"))
 
 
 def skewed_join(session):
@@ -137,8 +158,11 @@ def row_checksums(session):
     return list(session._jvm.RowChecksums.of(shuffled.dependency().shuffleId()))
 
 
-def keep_shuffle(session, maps=8, pairs_per_map=500):
-    kept["shuffle"] = session._jvm.RddJobs.shuffledNoise(session._jsc, maps, pairs_per_map)
+def keep_shuffle(session, maps=8, pairs_per_map=500, partitions=8, gate=""):
+    """Returns what reading it must give."""
+    jobs, shape = session._jvm.RddJobs, (maps, pairs_per_map, partitions)
+    kept["shuffle"] = jobs.shuffledNoise(session._jsc, *shape, str(gate))
+    return jobs.noiseDigest(session._jsc, *shape)
 
 
 def read_shuffle(session):
@@ -146,12 +170,24 @@ def read_shuffle(session):
     return session._jvm.RddJobs.digest(kept["shuffle"])
 
 
+def read_shuffle_in_barrier_stage(session):
+    return session._jvm.RddJobs.digestInBarrierStage(kept["shuffle"])
+
+
 def forget_shuffle(session):
     del kept["shuffle"]
 
 
-def straggle(session):
-    return session._jvm.RddJobs.straggle(session._jsc)
+def remove_shuffle_at(session, gate):
+    """Once a map waits at the gate, removes the app's first shuffle as a query's end does."""
+
+    def remove():
+        while not gate.exists():
+            time.sleep(0.05)
+        session._jsc.sc().shuffleDriverComponents().removeShuffle(0, True)
+        gate.unlink()
+
+    threading.Thread(target=remove, daemon=True).start()
 
 
 def random_spread_with_pause(session, pause_at):
@@ -224,12 +260,13 @@ def guarded_spans(session, ending="leaves"):
 
 def secret_and_pages(session):
     """The app's secret, read out of the plugin, and what the web UI shows."""
-    plugin = session._jvm.java.lang.Class.forName("org.apache.spark.shuffle.shuffled.DriverSide")
+    owner = session._jvm.java.lang.Class.forName("org.apache.spark.shuffle.shuffled.DriverSide")
     value = None
-    for name in ("active", "app"):
-        field = plugin.getDeclaredField(name)
+    for name in ("active", "keeper", "app"):
+        field = owner.getDeclaredField(name)
         field.setAccessible(True)
         value = field.get(value)
+        owner = value.getClass()
     context = session.sparkContext
     api = f"api/v1/applications/{context.applicationId}"
     paths = ["environment/", "jobs/", "metrics/json/"]

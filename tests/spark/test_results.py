@@ -1,7 +1,5 @@
 """Every job gives the same result through the daemons as with Spark's own shuffle."""
 
-import functools
-
 import pytest
 
 from tools.spark import tpch
@@ -31,6 +29,7 @@ QUICK = [
     ("rdd", "groupMuch", 1),
     ("rdd", "largeValues", 3),
     ("rdd", "emptyMaps", 3),
+    ("rdd", "orderWithinMaps", 3),
     ("skewed_join",),
     ("pandas_udf",),
 ]
@@ -50,19 +49,6 @@ EDGES = [
     ("rdd", "groupByKey", 2001),
     ("sql_group", 2001),
 ]
-
-
-@pytest.fixture(scope="session")
-def stock(shared_site):
-    """Runs a job with Spark's own shuffle, once."""
-    with shared_site.app(plugin=False) as app:
-
-        @functools.cache
-        def result(*job):
-            return app.run(*job), app.tally()["records_read"]
-
-        result.app = app
-        yield result
 
 
 def check(site, app, stock, jobs):
@@ -137,8 +123,7 @@ def test_row_checksums_are_those_of_spark(spark, site, stock):
 
 def test_the_figures_that_spark_shows_are_true(site):
     with site.app() as app:
-        app.run("keep_shuffle", 8, 500)
-        app.run("read_shuffle")
+        assert app.run("keep_shuffle", 8, 500) == app.run("read_shuffle")
         tally = app.tally()
         assert tally["records_written"] == tally["records_read"] == 8 * 500
         assert tally["blocks_read"] == 8 * 8

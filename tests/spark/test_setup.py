@@ -28,11 +28,36 @@ def test_local_mode(site, daemon):
         assert app.run("sql_join", 5) == result
 
 
+def test_settings_as_people_write_them(site, daemon):
+    settings = {
+        "spark.shuffled.fallback": "TRUE",
+        "spark.shuffled.idleTimeout": "1H30m",
+        "spark.shuffled.leaseTimeout": "1.5 Min",
+        "spark.shuffled.retryFor": "1h30m",
+        "spark.shuffled.socket": str(daemon.socket),
+        "spark.shuffled.writeBuffer": "4MB",
+    }
+    with site.app(LOCAL | settings, executors=0) as app:
+        app.write_shuffle()
+        assert daemon.json("apps")["apps"][0]["idle_timeout_seconds"] == 5400
+
+
+def test_decommissioning_is_said_to_move_no_output(site, daemon):
+    settings = {
+        "spark.decommission.enabled": "true",
+        "spark.shuffled.socket": str(daemon.socket),
+        "spark.storage.decommission.enabled": "true",
+        "spark.storage.decommission.shuffleBlocks.enabled": "true",
+    }
+    with site.app(LOCAL | settings, executors=0) as app:
+        assert app.has_logged("decommissioning moves no shuffle output")
+
+
 def test_the_jar_can_come_with_the_app(spark, site):
     if spark.version < "4":
         pytest.skip("Spark 3.5 makes its shuffle manager before it loads an app's jars")
     with site.app({"spark.jars": str(spark.plugin_jar)}) as app:
-        app.run("sql_join", 5)
+        assert app.run("keep_shuffle") == app.run("read_shuffle")
         assert app.tally()["bytes_written"] == site.total("stored", "bytes") > 0
 
 
@@ -46,6 +71,7 @@ def test_the_jar_can_come_with_the_app(spark, site):
         ({"spark.shuffle.sort.io.plugin.class": "com.example.IO"}, "combined with com.example.IO"),
         ({"spark.shuffled.sockets": "/a"}, "there is no setting spark.shuffled.sockets"),
         ({"spark.shuffled.retryFor": "soon"}, "spark.shuffled.retryFor cannot be 'soon'"),
+        ({"spark.shuffled.retryFor": "1h30"}, "spark.shuffled.retryFor cannot be '1h30'"),
     ],
 )
 def test_an_app_that_cannot_work_does_not_start(site, settings, advice):
@@ -53,8 +79,9 @@ def test_an_app_that_cannot_work_does_not_start(site, settings, advice):
 
 
 def test_a_job_fails_with_the_reason_when_no_executor_has_a_daemon(site):
-    said = refusal(site, {"spark.shuffled.socket": "/nowhere/socket"})
-    assert "has no daemon: cannot reach the daemon at /nowhere/socket" in said
+    nowhere = site.work / "nowhere"
+    said = refusal(site, {"spark.shuffled.socket": str(nowhere), "spark.shuffled.retryFor": "3s"})
+    assert f"has no daemon: cannot reach the daemon at {nowhere}" in said
 
 
 def test_daemons_that_cannot_reach_each_other_are_refused(spark, site, start, work):
@@ -68,8 +95,6 @@ def test_daemons_that_cannot_reach_each_other_are_refused(spark, site, start, wo
 def test_fallback(site, driver_has_daemon):
     socket = site.daemons[0].socket if driver_has_daemon else None
     with site.app({"spark.shuffled.fallback": "true"}, driver_socket=socket) as app:
-        app.run("keep_shuffle", 8, 100)
-        app.run("read_shuffle")
-        assert app.tally()["records_read"] == 800
+        app.write_shuffle()
         assert (site.total("stored", "bytes") > 0) == driver_has_daemon
         assert ("using Spark's own shuffle" in app.driver.log_tail()) != driver_has_daemon

@@ -1,3 +1,5 @@
+import java.io.File;
+import java.io.IOException;
 import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -5,11 +7,13 @@ import java.util.Comparator;
 import java.util.Iterator;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.spark.HashPartitioner;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaSparkContext;
+import scala.Function1;
 import scala.Tuple2;
 
 /** Jobs on JVM objects, which PySpark's own jobs never shuffle. Each returns a digest. */
@@ -80,7 +84,7 @@ public final class RddJobs {
         words(spark, 3).sortByKey(falling, true, partitions).collect();
     return sorted.stream().map(Tuple2::_1).reduce(0L, (hash, key) -> 31 * hash + key)
         + " "
-        + sorted.stream().mapToLong(Tuple2::hashCode).sum();
+        + sorted.stream().mapToLong(pair -> Digests.mix(hash(pair))).sum();
   }
 
   public static String join(JavaSparkContext spark, int partitions) {
@@ -111,6 +115,26 @@ public final class RddJobs {
             .mapValues(Arrays::hashCode));
   }
 
+  /** A reducer may take the maps in any order, but must get each one's records as they were. */
+  public static String orderWithinMaps(JavaSparkContext spark, int partitions) {
+    return noise(spark, MAPS, 3000, 2000)
+        .mapValues(value -> new Tuple2<>(TaskContext.getPartitionId(), value))
+        .partitionBy(new HashPartitioner(partitions))
+        .mapPartitions(
+            pairs -> {
+              long[] hashes = new long[MAPS];
+              pairs.forEachRemaining(
+                  pair -> {
+                    int map = pair._2()._1();
+                    hashes[map] =
+                        Digests.mix(hashes[map] + pair._1()) + Arrays.hashCode(pair._2()._2());
+                  });
+              return List.of(Arrays.toString(hashes)).iterator();
+            })
+        .collect()
+        .toString();
+  }
+
   /** Most maps have no records. */
   public static String emptyMaps(JavaSparkContext spark, int partitions) {
     return digest(
@@ -120,43 +144,90 @@ public final class RddJobs {
             .mapValues(values -> values.iterator().next()));
   }
 
-  /** The first attempt at one map stalls after it has written, until a second attempt wins. */
-  public static long straggle(JavaSparkContext spark) {
-    return noise(spark, 6, 300, 20_000)
-        .filter(
-            pair -> {
-              TaskContext task = TaskContext.get();
-              if (task.partitionId() == 0
-                  && task.attemptNumber() == 0
-                  && task.taskMetrics().shuffleWriteMetrics().bytesWritten() > 0) {
-                Thread.sleep(120_000);
-              }
-              return true;
-            })
-        .partitionBy(new HashPartitioner(3))
-        .count();
-  }
-
-  /** A shuffle that is read again each time that its {@link #digest} is taken. */
+  /**
+   * A shuffle that is read again each time that its {@link #digest} is taken. If {@code gate} is
+   * not empty, the first attempt at map 0 makes that file after its first part, and waits until it
+   * is removed.
+   */
   public static JavaPairRDD<Long, Integer> shuffledNoise(
-      JavaSparkContext spark, int maps, int pairsPerMap) {
+      JavaSparkContext spark, int maps, int pairsPerMap, int partitions, String gate) {
     return noise(spark, maps, pairsPerMap, 2000)
-        .partitionBy(new HashPartitioner(8))
+        .mapPartitionsToPair(pairs -> gate.isEmpty() ? pairs : new Gated<>(pairs, gate))
+        .partitionBy(new HashPartitioner(partitions))
         .mapValues(Arrays::hashCode);
   }
 
-  /** Covers which partition each pair is in, but not the order within it. */
-  public static <K, V> String digest(JavaPairRDD<K, V> pairs) {
-    return pairs.mapPartitions(RddJobs::countAndHash).collect().toString();
+  /** The digest that {@link #shuffledNoise} must have, worked out with no shuffle. */
+  public static String noiseDigest(
+      JavaSparkContext spark, int maps, int pairsPerMap, int partitions) {
+    HashPartitioner partitioner = new HashPartitioner(partitions);
+    List<Tuple2<Long, Integer>> pairs =
+        noise(spark, maps, pairsPerMap, 2000).mapValues(Arrays::hashCode).collect();
+    return IntStream.range(0, partitions)
+        .mapToObj(
+            partition ->
+                Digests.ofPartition(
+                    pairs.stream()
+                        .filter(pair -> partitioner.getPartition(pair._1()) == partition)
+                        .iterator(),
+                    RddJobs::hash))
+        .collect(Collectors.toList())
+        .toString();
   }
 
-  private static Iterator<String> countAndHash(Iterator<?> pairs) {
-    long count = 0;
-    long hash = 0;
-    for (; pairs.hasNext(); count++) {
-      hash += new SplittableRandom(pairs.next().toString().hashCode()).nextLong();
+  public static <K, V> String digest(JavaPairRDD<K, V> pairs) {
+    return Digests.of(pairs.rdd(), RddJobs::hash);
+  }
+
+  public static <K, V> String digestInBarrierStage(JavaPairRDD<K, V> pairs) {
+    Function1<scala.collection.Iterator<Tuple2<K, V>>, scala.collection.Iterator<Tuple2<K, V>>>
+        same =
+            (Function1<
+                        scala.collection.Iterator<Tuple2<K, V>>,
+                        scala.collection.Iterator<Tuple2<K, V>>>
+                    & Serializable)
+                all -> all;
+    return Digests.of(
+        pairs.rdd().barrier().mapPartitions(same, true, pairs.classTag()), RddJobs::hash);
+  }
+
+  private static long hash(Object pair) {
+    return pair.toString().hashCode();
+  }
+
+  private static final class Gated<T> implements Iterator<T> {
+    private final Iterator<T> records;
+    private final File gate;
+    private boolean hasWaited;
+
+    Gated(Iterator<T> records, String gate) {
+      this.records = records;
+      this.gate = new File(gate);
     }
-    return List.of(count + ":" + hash).iterator();
+
+    @Override
+    public boolean hasNext() {
+      return records.hasNext();
+    }
+
+    @Override
+    public T next() {
+      TaskContext task = TaskContext.get();
+      if (!hasWaited
+          && task.partitionId() == 0
+          && task.attemptNumber() == 0
+          && task.taskMetrics().shuffleWriteMetrics().bytesWritten() > 0) {
+        hasWaited = true;
+        try {
+          for (gate.createNewFile(); gate.exists(); ) {
+            Thread.sleep(50);
+          }
+        } catch (IOException | InterruptedException failure) {
+          throw new IllegalStateException(failure);
+        }
+      }
+      return records.next();
+    }
   }
 
   private static JavaPairRDD<Long, String> words(JavaSparkContext spark, int seed) {
