@@ -244,10 +244,9 @@ TEST_CASE("a source is waited for while it is busy, and given up when it is sile
     idle->wait();
     return Status();
   };
-  const auto first =
-      start_on(source.loops[0], source.disk.readers.compute(source.loops[0], 0, hold_a_thread));
-  const auto second =
-      start_on(source.loops[0], source.disk.readers.compute(source.loops[0], 0, hold_a_thread));
+  for (int thread = 0; thread < 2; ++thread) {
+    start_on(source.loops[0], source.disk.readers.compute(source.loops[0], 0, hold_a_thread));
+  }
   auto queued = fetch();
   CHECK(queued.wait_for(4s) == std::future_status::timeout);
   idle->count_down();

@@ -197,10 +197,21 @@ def test_decimal_keys_meet_the_numbers_that_they_equal(other):
     ]
 
 
-@pytest.mark.usefixtures("site")
-def test_empty_partitions_learn_categories_that_were_unknown():
+def test_empty_partitions_learn_categories_that_were_unknown(site):
+    whole = pd.DataFrame({"id": [1, 2], "rank": pd.Categorical(["a", "b"], ["b", "a"], True)})
+    meta = whole.iloc[:0].assign(rank=pd.Categorical([], ["unknown"], True))
+    ranked = taking_turns(site[0], [whole.iloc[:1], whole.iloc[1:]], meta)
+    assert_split_from(shuffled_dask.shuffle(ranked, "id", npartitions=4), whole)
     frame = from_pandas(make_frame(0, 6), 2).astype({"text": "category"})
     assert_split_from(shuffled_dask.shuffle(frame, "key", npartitions=20), frame.compute())
+
+
+@pytest.mark.parametrize("categories", [[5, 6], []])
+def test_an_empty_partitions_types_change_no_value(site, categories):
+    whole = pd.DataFrame({"id": [1, 2], "big": [2**60 + 1, 2**60 + 3], "c": pd.Categorical([5, 6])})
+    empty = pd.DataFrame({"id": [], "big": [], "c": pd.Categorical([], categories)})
+    frame = taking_turns(site[0], [empty, whole, empty], whole.iloc[:0])
+    assert_split_from(shuffled_dask.shuffle(frame, "id", npartitions=4), whole)
 
 
 @pytest.mark.usefixtures("site")
@@ -304,7 +315,7 @@ def test_results_outlast_the_idle_time_and_scaling_down(start, work, put, eventu
         by_name = {info["name"]: at for at, info in client.scheduler_info()["workers"].items()}
         frame = taking_turns(client, frames, frames[0].iloc[:0], [by_name[0], by_name[1]])
         result = shuffled_dask.shuffle(frame, "key")
-        eventually(lambda: to_retire() in ({0}, {2}))
+        eventually(lambda: not to_retire())
 
         client.retire_workers([by_name[1]])
         for daemon in daemons:

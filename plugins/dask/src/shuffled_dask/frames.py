@@ -81,17 +81,16 @@ def read_frame(
     def layout_of(block: Block) -> pd.DataFrame:
         return layout_by_map.get(block.map_id, meta)
 
-    frames = []
+    frames, seen = [], {}
     for _, run in itertools.groupby(blocks, lambda block: id(layout_of(block))):
         alike = deque(run)
-        layout = layout_of(alike[0])
-        parts = _coded_frames(filter(None, _drained(alike)), layout)
-        if parts:
+        layout = seen[id(layout_of(alike[0]))] = layout_of(alike[0])
+        if parts := _coded_frames(filter(None, _drained(alike)), layout):
             frames.append(layouts.with_categories(_concatenated(parts), layout))
-        elif layouts.categorical_places(layout):
-            # Every partition learns every map's categories, as in Dask's own shuffle.
-            frames.append(layout.copy())
-    return _concatenated(frames) if frames else meta.copy()
+    # Every partition learns every map's categories, as in Dask's own shuffle. It learns nothing
+    # else from a map that has no rows here: that one's floats would round these integers.
+    frames = layouts.with_all_categories(frames or [meta.copy()], list(seen.values()))
+    return _concatenated(frames)
 
 
 def _drained(blocks: deque[Block]) -> Iterator[bytes]:

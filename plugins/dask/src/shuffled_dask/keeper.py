@@ -64,15 +64,11 @@ class Keeper(SchedulerPlugin):
         self._update_holdings()
 
     def valid_workers_downscaling(self, scheduler: Any, workers: list[Any]) -> list[Any]:
-        """Spares the last worker of each node that holds results, since its node may go with it."""
+        """Spares all workers of a node that holds results, since a batch job ends with any one."""
         places = {place for _, outputs in self._kept.values() for place in outputs}
         if not places:
             return workers
-        leaving = {worker.address for worker in workers} & self._nodes.keys()
-        for place in places:
-            there = self._workers_at(place)
-            if there and there <= leaving:
-                leaving.remove(min(there))
+        leaving = self._nodes.keys() - set().union(*map(self._workers_at, places))
         return [worker for worker in workers if worker.address in leaving]
 
     async def before_close(self) -> None:

@@ -64,6 +64,50 @@ def with_categories(frame: pd.DataFrame, layout: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def with_all_categories(
+    frames: list[pd.DataFrame], layouts: list[pd.DataFrame]
+) -> list[pd.DataFrame]:
+    """Gives each categorical the categories that its column has in any of the layouts."""
+    found: dict[Any, list[pd.CategoricalDtype]] = {}
+    for layout in layouts:
+        for label, dtype in _categoricals(layout).values():
+            if len(dtype.categories):
+                found.setdefault(label, []).append(dtype)
+    united = {
+        label: first.categories.append([other.categories for other in others]).unique()
+        if others
+        else first.categories
+        for label, (first, *others) in found.items()
+        if all(_can_unite(first, other) for other in others)
+    }
+
+    def widened(frame: pd.DataFrame) -> pd.DataFrame:
+        wanted = {
+            place: united[label]
+            for place, (label, dtype) in _categoricals(frame).items()
+            if label in united and not dtype.categories.identical(united[label])
+        }
+        return _converted(frame, list(wanted), lambda values, at: values.set_categories(wanted[at]))
+
+    return list(map(widened, frames))
+
+
+def _can_unite(one: pd.CategoricalDtype, other: pd.CategoricalDtype) -> bool:
+    if one.ordered or other.ordered:
+        return bool(one == other)
+    return bool(one.categories.dtype == other.categories.dtype)
+
+
+def _categoricals(frame: pd.DataFrame) -> dict[int, tuple[Any, Any]]:
+    """By place: a label that means the same column or level in another frame, and the type."""
+    names = [*frame.columns, *frame.index.names]
+    return {
+        place: ((place < frame.shape[1], names[place]), dtype)
+        for place, dtype in enumerate(types_of(frame))
+        if _is_categorical(dtype)
+    }
+
+
 def _converted(frame: pd.DataFrame, places: list[int], convert: Any) -> pd.DataFrame:
     if not places:
         return frame
