@@ -41,7 +41,7 @@ TEST_CASE_METHOD(ConfigFile,
 
 TEST_CASE_METHOD(ConfigFile, "settings as people type them mean what their tidy forms do") {
   const Config typed = must(load(
-      R"({"Log_Level": "WARN", "TRANSPORT": "Rdma", "busy_poll": "True", "listen": "RDMA",
+      R"({"Log_Level": " WARN ", "TRANSPORT": "Rdma", "busy_poll": "True", "listen": "RDMA",
           "Apps": {"Idle_Timeout": "1h30m"}, "data_dirs": "/a, b,", "disk_reserve": "AUTO",
           "UCX": {"ucx_ib_gid_index": 3}, "Resources": {"Fpga": "x, y"}})",
       {{"--set", "Log_Format", {"JSON"}}}));

@@ -25,12 +25,16 @@ namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 using namespace std::chrono_literals;
 
+std::string trimmed(const std::string& text) {
+  return std::string(absl::StripAsciiWhitespace(text));
+}
+
 // A setting whose value is one piece of text.
 template <typename Value, typename Parse, typename Show>
 Setting scalar(std::string_view name, Value Config::* field, Parse parse, Show show) {
   return {name,
           [=](const Json& value, const fs::path& /*base*/, Config& config) {
-            return scalar_text(value).and_then(parse).transform(
+            return scalar_text(value).transform(trimmed).and_then(parse).transform(
                 [&](auto parsed) { config.*field = std::move(parsed); });
           },
           [=](const Config& config) { return Json(show(config.*field)); }};
