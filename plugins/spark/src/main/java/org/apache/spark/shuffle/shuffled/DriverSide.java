@@ -13,6 +13,8 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -42,6 +44,7 @@ final class DriverSide implements DriverPlugin {
   private final Nodes nodes = new Nodes();
   private final CountDownLatch appRemoved = new CountDownLatch(1);
   private final AtomicInteger farewells = new AtomicInteger();
+  private final Set<String> departed = ConcurrentHashMap.newKeySet();
   private SparkContext spark;
   private Settings settings;
   private Agents agents;
@@ -156,6 +159,10 @@ final class DriverSide implements DriverPlugin {
         noteDaemon(executorId, report.getCheckIn(), sender);
         reply.setMustWait(admission.checkIn(executorId, report.getCheckIn()));
         reply.setRefusal(admission.refusal(report.getCheckIn()));
+        // Its last word may arrive after Spark has removed it.
+        if (departed.contains(executorId)) {
+          forget(executorId);
+        }
         break;
       case UNREACHABLE:
         reply.setIsLost(keeper.isLost(executorId, report.getUnreachable()));
@@ -199,9 +206,14 @@ final class DriverSide implements DriverPlugin {
     }
   }
 
-  private void checkHost(Agent departed) {
+  private Optional<Agent> forget(String executorId) {
+    admission.remove(executorId);
+    return agents.remove(executorId);
+  }
+
+  private void checkHost(Agent gone) {
     if (keeper != null) {
-      keeper.checkHost(departed.nodeId);
+      keeper.checkHost(gone.nodeId);
     }
   }
 
@@ -211,8 +223,8 @@ final class DriverSide implements DriverPlugin {
       if (spark.isStopped()) {
         return;
       }
-      admission.remove(removed.executorId());
-      Optional<Agent> agent = agents.remove(removed.executorId());
+      departed.add(removed.executorId());
+      Optional<Agent> agent = forget(removed.executorId());
       if (!removed.reason().equals(ExecutorKilled$.MODULE$.message())) {
         agent.ifPresent(DriverSide.this::checkHost);
       }

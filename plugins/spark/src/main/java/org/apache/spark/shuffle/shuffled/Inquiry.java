@@ -49,7 +49,10 @@ final class Inquiry {
       throws InterruptedException {
     Chore renewal = Chores.renewal(app, List.of(suspect), retryFor);
     List<Testimony> all = new ArrayList<>();
-    agents.outside(suspect.getNodeId()).forEach(by -> all.add(new Testimony(by, renewal, true)));
+    // With no address, that others cannot reach it says nothing of its health.
+    if (!suspect.getAddress().isEmpty() || agents.on(suspect.getNodeId()).isEmpty()) {
+      agents.outside(suspect.getNodeId()).forEach(by -> all.add(new Testimony(by, renewal, true)));
+    }
     agents.on(suspect.getNodeId()).ifPresent(by -> all.add(new Testimony(by, renewal, false)));
     while (all.stream().anyMatch(Testimony::isAwaited)
         && all.stream().noneMatch(one -> one.isFromOutside && one.hasReached())) {
