@@ -14,11 +14,9 @@
 #include "daemon/lease/keeper.h"
 #include "daemon/monitor/routes.h"
 #include "daemon/peer/peer_server.h"
+#include "daemon/peer_settings.h"
 #include "daemon/run_directory.h"
 #include "daemon/service_manager.h"
-#include "daemon/transport/direct_transport.h"
-#include "daemon/transport/tls_transport.h"
-#include "daemon/transport/ucx_transport.h"
 
 namespace shuffled {
 namespace {
@@ -28,10 +26,10 @@ constexpr unsigned kStopSeconds = 10;
 
 class Daemon {
  public:
-  Daemon(const Config& config, const doctor::Setup& setup, Secrets& secrets)
+  Daemon(const Config& config, const doctor::Setup& setup, Credentials* credentials)
       : config_(config),
         setup_(setup),
-        secrets_(secrets),
+        credentials_(credentials),
         run_directory_(config.socket),
         budget_(config.memory),
         loops_(config.workers),
@@ -51,12 +49,12 @@ class Daemon {
     // So that the next start finds the leases, even if their file has only just been deleted.
     if (api_) mend_run_directory();
     http_.reset();
-    if (transport_) transport_->stop_listening();
-    if (direct_) direct_->stop_listening();
+    if (door_) door_->stop_accepting();
     // Before the API, whose handlers may be waiting for a peer.
     if (peer_client_) peer_client_->stop();
     api_.reset();
     if (peer_server_) peer_server_->stop();
+    rails_.stop();
     wait_for_zero(chores_);
     wait_for_zero(counters_.open_complaints);
     disk_.readers.wait_until_idle();
@@ -65,8 +63,7 @@ class Daemon {
     wait_for_zero(counters_.open_fetches);
     wait_for_zero(counters_.open_windows);
     buffers_.reset();
-    direct_.reset();
-    transport_.reset();
+    door_.reset();
     has_stopped.set_value();
     last_resort.join();
     // A sync may take long, and gives a hung disk up by itself.
@@ -92,15 +89,19 @@ class Daemon {
     SHUFFLED_TRY(open_store());
     Location self{"", store_->directories().node_id(), store_->directories().generation()};
     run_directory_.set_node_id(self.node_id);
-    if (binding) SHUFFLED_TRY(listen_for_peers(*binding, self));
-    peer_client_.emplace(loops_, transport_.get(), peer_table_, peer_timeouts(), secrets_.trust(),
-                         self, store_->directories().identity());
-    if (direct_ && binding) peer_client_->use_direct(*direct_, binding->devices);
+    PeerIdentity identity{self, store_->directories().identity().former_ids_in_use,
+                          config_.transport};
+    if (binding) SHUFFLED_TRY(listen_for_peers(*binding, identity));
+    self = identity.location;
+    doctor::warn_of_unusable_rdma(setup_, rails_.problems());
+    peer_client_.emplace(PeerClient::Parts{loops_, door_ ? &*door_ : nullptr, rails_, peer_table_,
+                                           peer_limits_, store_->directories().identity()},
+                         identity, peer_timeouts());
     const ClientLimits limits{config_.most_clients, config_.most_user_clients,
                               std::max(config_.memory / 4, 64 * kMiB)};
     node_.emplace(self.address, binding ? binding->interface : "", config_.scratch_dir,
                   config_.window_size, config_.batch_size, loops_, disk_, budget_, counters_,
-                  *store_, *peer_client_, peer_table_, *leases_, transport_.get(),
+                  *store_, *peer_client_, peer_table_, *leases_, rails_,
                   std::make_shared<Admission>(limits),
                   draining_.emplace(run_directory_.file(".draining")), *run_directory_.health(),
                   setup_, *status_url);
@@ -138,7 +139,7 @@ class Daemon {
     auto chores = [this] {
       store_->sweep(Clock::now());
       next_step_waits_on(nullptr);
-      secrets_.reload();
+      if (credentials_ != nullptr) credentials_->reload();
       return Status();
     };
     std::ignore = co_await disk_.writers.compute(loops_[0], Flow{0}, chores);
@@ -212,73 +213,55 @@ class Daemon {
     return {};
   }
 
-  Status listen_for_peers(const Binding& binding, Location& self) {
-    auto transport = secrets_.tls() ? make_tls_transport(loops_, secrets_.tls(), binding.interface)
-                                    : make_ucx_transport(loops_, config_.ucx, config_.busy_poll);
-    SHUFFLED_TRY(transport);
-    transport_ = std::move(*transport);
-    auto buffers = BufferPool::create(config_.batch_size, budget_, *transport_);
+  // Sets the address in `self`.
+  Status listen_for_peers(const Binding& binding, PeerIdentity& self) {
+    auto allowed = Subnets::parse(config_.allowed_peers);
+    SHUFFLED_TRY(allowed);
+    peer_limits_ = {std::move(*allowed), config_.most_peers};
+    auto buffers = BufferPool::create(config_.batch_size, budget_);
     SHUFFLED_TRY(buffers);
     buffers_ = std::move(*buffers);
-    peer_server_ =
-        std::make_unique<PeerServer>(PeerServer::Parts{loops_, disk_, *store_, *buffers_,
-                                                       peer_table_, counters_, secrets_.trust()},
-                                     peer_timeouts());
-    const asio::ip::tcp::endpoint address(asio::ip::make_address(binding.address.host),
-                                          binding.address.port);
+    Door& door = door_.emplace(loops_, *credentials_, config_.disk_threads, binding.interface);
     const auto port =
-        transport_->listen(address, std::bind_front(&PeerServer::accept, peer_server_.get()));
+        door.listen({asio::ip::make_address(binding.address.host), binding.address.port});
     if (!port) {
       return fail_in(std::format("cannot listen on {}", binding.address.to_string()), port.error());
     }
-    const HostPort advertised = advertised_address(config_, binding, *port);
-    self.address = advertised.to_string();
-    PeerIdentity identity{self,
-                          {self.address},
-                          listen_directly(binding),
-                          store_->directories().identity().former_ids_in_use};
-    identity.endpoints.insert(HostPort{advertised.host, identity.direct_port}.to_string());
-    for (const std::string& ip : binding.ips) {
-      identity.endpoints.insert(HostPort{ip, *port}.to_string());
-      identity.endpoints.insert(HostPort{ip, identity.direct_port}.to_string());
+    HostPort advertised = config_.advertise.value_or(HostPort());
+    if (advertised.port == 0) advertised.port = *port;
+    self.location.address = advertised.to_string();
+    if (setup_.wants_rdma()) {
+      rails_.start(
+          [&] { return plan_rails(Machine::current(), binding.reachable_ip, config_.ucx); },
+          {config_.busy_poll, config_.peer_timeout, config_.peer_idle_timeout});
     }
-    peer_server_->start(identity);
+    peer_server_ = std::make_unique<PeerServer>(
+        PeerServer::Parts{loops_, disk_, *store_, *buffers_, peer_table_, counters_, peer_limits_,
+                          rails_},
+        self, peer_timeouts());
+    door.start_accepting(std::bind_front(&PeerServer::accept, peer_server_.get()));
     return {};
-  }
-
-  // Returns the port, or 0. It is picked as UCX picks its own, so the same firewall rules fit it.
-  std::uint16_t listen_directly(const Binding& binding) {
-    if (!config_.uses_direct_port || !uses_tcp(setup_.ucx)) return 0;
-    direct_ = make_direct_transport(loops_, binding.interface);
-    const auto [first, last] = tcp_port_range(setup_.ucx);
-    for (int candidate = last; candidate >= first; --candidate) {
-      const auto port = direct_->listen(
-          {asio::ip::make_address(binding.address.host), static_cast<std::uint16_t>(candidate)},
-          std::bind_front(&PeerServer::accept, peer_server_.get()));
-      if (port) return *port;
-    }
-    log::warning("no port is left in 'ucx.TCP_PORT_RANGE', so serving by TCP is slower; add one");
-    return 0;
   }
 
   // Tasks that are finishing may use these until the loops have stopped.
   const Config& config_;
   const doctor::Setup& setup_;
-  Secrets& secrets_;
+  Credentials* credentials_;
   Counter chores_ = 0;
   Counter mending_ = 0;
   RunDirectory run_directory_;
   Budget budget_;
   Counters counters_;
   PeerTable peer_table_;
+  PeerLimits peer_limits_;
+  Rails rails_;
   std::unique_ptr<Store> store_;
   Loops loops_;
   DiskThreads disk_;
 
   std::unique_ptr<lease::Keeper> leases_;
   std::optional<inventory::Inventory> inventory_;
-  std::unique_ptr<Transport> transport_;
-  std::unique_ptr<Transport> direct_;
+  std::optional<Door> door_;
   std::unique_ptr<BufferPool> buffers_;
   std::unique_ptr<PeerServer> peer_server_;
   std::optional<PeerClient> peer_client_;
@@ -298,46 +281,61 @@ void raise_limit(int resource) {
 void prepare_process(const doctor::Setup& setup) {
   raise_limit(RLIMIT_NOFILE);
   raise_limit(RLIMIT_MEMLOCK);
-  doctor::warn_of_unusable_rdma(setup);
   // A full file or a closed log pipe must be an error, not the end of the daemon.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
-  if (!setup.ucx.empty()) apply_ucx_settings(setup.ucx);
+  if (setup.wants_rdma()) apply_ucx_settings(setup.ucx);
+}
+
+// Returns whether the daemon should go on, after at most a second.
+bool take_signal(const sigset_t& signals, const Config& config, pid_t parent,
+                 const std::function<void()>& reload, const std::function<void()>& on_quiet) {
+  const timespec interval{.tv_sec = 1};
+  const int number = ::sigtimedwait(&signals, nullptr, &interval);
+  if (number == SIGTERM || number == SIGINT) return false;
+  if (config.stop_with_parent && ::getppid() != parent) return false;
+  number == SIGHUP ? reload() : on_quiet();
+  return true;
 }
 
 }  // namespace
 
-HostPort advertised_address(const Config& config, const Binding& binding, std::uint16_t port) {
-  HostPort address = config.advertise.value_or(HostPort{binding.reachable_ip});
-  if (address.port == 0) address.port = port;
-  return address;
-}
-
-Status run_daemon(const Config& config, const std::optional<Binding>& binding, Secrets& secrets,
-                  const std::function<void()>& reload) {
-  const pid_t parent = ::getppid();
-  const bool uses_ucx = binding && config.transport != TransportKind::kTls;
-  const doctor::Setup setup{config.socket, config.memory, binding, config.advertise,
-                            uses_ucx ? config.ucx : UcxSettings()};
-  prepare_process(setup);
+Status run_daemon(Config config, Credentials* credentials, const std::function<void()>& reload) {
   // Blocked before any thread exists, so that only this one receives them.
   sigset_t signals{};
   ::sigemptyset(&signals);
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals, number);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-
+  const auto goes_on =
+      std::bind_front(take_signal, signals, std::cref(config), ::getppid(), reload);
   ServiceManager manager;
-  Daemon daemon(config, setup, secrets);
-  SHUFFLED_TRY(daemon.start());
-  manager.notify("READY=1");
-  for (const timespec interval{.tv_sec = 1};;) {
-    const int number = ::sigtimedwait(&signals, nullptr, &interval);
-    if (number == SIGTERM || number == SIGINT) break;
-    if (config.stop_with_parent && ::getppid() != parent) break;
-    if (number == SIGHUP) reload();
-    if (number < 0) daemon.tick();
-    manager.feed_watchdog(daemon.event_loops());
+
+  std::optional<Binding> binding;
+  if (const std::optional<HostPort> listen = config.listen) {
+    auto bound = bind_listen(config, *listen);
+    const auto is_late = [&] {
+      return !bound && bound.error().code == Code::kFailedPrecondition &&
+             is_worth_waiting_for(*listen);
+    };
+    if (is_late()) {
+      log::warning("{}; waiting for it", bound.error().message);
+      // Else systemd would hold the boot up for it, and then end it.
+      manager.notify("READY=1\nSTATUS=Waiting for the listen address");
+    }
+    while (is_late()) {
+      if (!goes_on([&] { bound = bind_listen(config, *listen); })) return {};
+      manager.feed_watchdog({});
+    }
+    SHUFFLED_TRY(bound);
+    binding = *bound;
   }
+  const doctor::Setup setup{config.socket,    config.memory,           binding,   config.advertise,
+                            config.transport, config.cluster_key_file, config.ucx};
+  prepare_process(setup);
+  Daemon daemon(config, setup, credentials);
+  SHUFFLED_TRY(daemon.start());
+  manager.notify("READY=1\nSTATUS=");
+  while (goes_on([&] { daemon.tick(); })) manager.feed_watchdog(daemon.event_loops());
   log::info("stopping");
   manager.notify("STOPPING=1");
   daemon.sync();

@@ -4,7 +4,7 @@
 #include "common/text.h"
 #include "daemon/daemon.h"
 #include "daemon/launch_directory.h"
-#include "daemon/transport/ucx_settings.h"
+#include "daemon/peer_settings.h"
 
 namespace shuffled {
 namespace {
@@ -48,7 +48,8 @@ void add_flags(CLI::App& app, Arguments& arguments) {
   setting("--listen", "listen", "HOST:PORT",
           "Serve other nodes. HOST may be an interface, a subnet or 'rdma'");
   setting("--advertise", "advertise", "HOST[:PORT]", "The address that other nodes are given");
-  setting("--transport", "transport", "NAME", "ucx; rdma, which is UCX with no TCP; or tls");
+  setting("--transport", "transport", "NAME",
+          "How batches go: ucx (by RDMA where it works), rdma, tcp, or tls (encrypted)");
   const auto note_directories = [&arguments](const std::vector<std::string>& paths) {
     arguments.overrides.emplace_back("--data-dir", "data_dirs", paths);
   };
@@ -58,11 +59,11 @@ void add_flags(CLI::App& app, Arguments& arguments) {
       ->allow_extra_args(false);
   setting("--http", "http", "HOST:PORT", "Serve the status page, metrics and health checks");
   setting("--memory", "memory", "SIZE", "The memory budget, such as 4g");
-  setting("--workers", "workers", "N", "Event loops, each with a UCX worker");
+  setting("--workers", "workers", "N", "Event loops that move data");
   setting("--log-level", "log_level", "LEVEL", "debug, info, warning or error");
   app.add_flag_callback(
       "--busy-poll", [&] { arguments.overrides.push_back({"--busy-poll", "busy_poll", {"true"}}); },
-      "Never let the workers sleep; each takes a core");
+      "Never let the RDMA threads sleep; each takes a core");
   assignments("--resource", "resources.", "Devices to lease, such as gpu=0,1")
       ->type_name("NAME=ID,ID,...");
   assignments("--permits", "permits.", "Permits to lease, such as gpu-python=2")
@@ -76,13 +77,6 @@ void add_flags(CLI::App& app, Arguments& arguments) {
 int report(const Error& error, int status) {
   std::cerr << "shuffled: " << printable(error.message) << '\n';
   return status;
-}
-
-Result<UcxSettings> ucx_settings_for(const Config& config, const Binding& binding) {
-  if (config.transport == TransportKind::kTls) return config.ucx;
-  if (config.transport == TransportKind::kRdma)
-    return ucx_settings_for_rdma_only(binding, config.ucx);
-  return ucx_settings_in_effect(binding, config.ucx);
 }
 
 // Keys and certificates need no signal, since they are read again every second.
@@ -106,24 +100,16 @@ int run(const Arguments& arguments) {
   log::set_format(config->log_format);
   const Config as_written = *config;
 
-  std::optional<Binding> binding;
-  if (const std::optional<HostPort> listen = config->listen) {
-    const auto resolved = resolve_listen(*listen);
-    if (!resolved) return report(fail_in("'listen'", resolved.error()).error(), kWrongUsage);
-    binding = *resolved;
-    config->listen = resolved->address;
-    config->advertise = advertised_address(*config, *resolved, listen->port);
-    if (config->allowed_peers.empty()) config->allowed_peers = resolved->subnets;
-    const auto ucx = ucx_settings_for(*config, *resolved);
-    if (!ucx) return report(fail_in("'transport'", ucx.error()).error(), kWrongUsage);
-    config->ucx = *ucx;
+  if (const auto listen = config->listen; listen && arguments.check_only) {
+    const auto binding = bind_listen(*config, *listen);
+    if (!binding) return report(binding.error(), kWrongUsage);
   }
-  if (const std::optional<HostPort> http = config->http) {
+  if (const std::optional<HostPort> http = config->http; http && arguments.check_only) {
     const auto resolved = resolve_listen(*http);
     if (!resolved) return report(fail_in("'http'", resolved.error()).error(), kWrongUsage);
   }
-  auto secrets = Secrets::load(*config);
-  if (!secrets) return report(secrets.error(), kWrongUsage);
+  const auto credentials = load_credentials(*config, /*may_make_key=*/!arguments.check_only);
+  if (!credentials) return report(credentials.error(), kWrongUsage);
   auto declared = declared_resources(*config);
   if (!declared) return report(declared.error(), kWrongUsage);
   if (arguments.check_only) {
@@ -132,7 +118,7 @@ int run(const Arguments& arguments) {
   }
   config->resources = std::move(*declared);
   const Status outcome =
-      run_daemon(*config, binding, **secrets, [&] { reload(arguments, as_written); });
+      run_daemon(*config, credentials->get(), [&] { reload(arguments, as_written); });
   return outcome ? 0 : report(outcome.error(), kFailure);
 }
 

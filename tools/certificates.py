@@ -1,4 +1,4 @@
-"""Throwaway certificates, for the tests and benchmarks of the TLS transport."""
+"""Throwaway certificates, for the tests and benchmarks."""
 
 import shutil
 from pathlib import Path

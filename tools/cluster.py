@@ -45,6 +45,7 @@ class Daemon:
         *flags: object,
         listen: str | None = "127.0.0.1:0",
         wrapper: Sequence[str] = (),
+        programs: Path = BIN,
     ) -> None:
         """`wrapper` is a command that becomes the daemon, such as `prlimit`."""
         directory.mkdir(parents=True, exist_ok=True)
@@ -54,13 +55,14 @@ class Daemon:
         self.address = listen or ""
         self.flags = [str(flag) for flag in flags]
         self.wrapper = wrapper
+        self.programs = programs
         self.start()
 
     def start(self) -> None:
         """Starts it on the port that it had before, and waits until it is ready."""
         command = [
             *self.wrapper,
-            str(BIN / "shuffled"),
+            str(self.programs / "shuffled"),
             "--socket",
             str(self.socket),
             "--data-dir",
@@ -112,7 +114,9 @@ class Daemon:
         return self.process.pid
 
     def command(self, *words: object) -> list[str]:
-        return [str(word) for word in (BIN / "shuffle-ctl", "--socket", self.socket, *words)]
+        return [
+            str(word) for word in (self.programs / "shuffle-ctl", "--socket", self.socket, *words)
+        ]
 
     def ctl(self, *words: object) -> bytes:
         return run(self.command(*words))
@@ -155,11 +159,13 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def cluster(directory: Path, nodes: int, *flags: object) -> Iterator[list[Daemon]]:
+def cluster(
+    directory: Path, nodes: int, *flags: object, programs: Path = BIN
+) -> Iterator[list[Daemon]]:
     with ExitStack() as stack:
         daemons = []
         for node in range(nodes):
             with uninterrupted():
-                daemons.append(Daemon(directory / f"node{node}", *flags))
+                daemons.append(Daemon(directory / f"node{node}", *flags, programs=programs))
                 stack.callback(daemons[-1].stop)
         yield daemons

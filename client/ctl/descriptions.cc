@@ -37,7 +37,10 @@ std::uint64_t size_of(const v1::AppInfo& app) {
 }
 
 std::string state_of(const v1::Peer& peer) {
-  if (peer.connections() > 0) return "connected";
+  if (peer.connections() > 0) {
+    return peer.rdma_problem().empty() ? "connected"
+                                       : "connected; no RDMA on " + peer.rdma_problem();
+  }
   return peer.last_error().empty() ? "idle" : "down: " + peer.last_error();
 }
 

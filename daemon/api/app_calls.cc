@@ -111,9 +111,8 @@ Task<Status> remove(Context context, const v1::RemoveRequest& request,
   const Status removed_here = co_await add_removed(
       node.disk.writers.compute(context.loop, app->flow(), std::move(remove)), total);
   const Forward forward = [&](Location target) {
-    return add_removed(
-        node.peers.remove(context.loop, std::move(target), *app, shuffle, retry_time_in(request)),
-        total);
+    return add_removed(node.peers.remove(std::move(target), *app, shuffle, retry_time_in(request)),
+                       total);
   };
   co_await forward_to_all(context.loop, std::move(*remote), forward, *response.mutable_failures());
   response.set_outputs_removed(total.outputs);
@@ -129,7 +128,7 @@ Task<Status> renew_app(Context context, const v1::RenewAppRequest& request,
   SHUFFLED_CO_TRY(remote);
   context.node.store.registry().renew(*app);
   const Forward forward = [&](Location target) {
-    return context.node.peers.renew(context.loop, std::move(target), *app, retry_time_in(request));
+    return context.node.peers.renew(std::move(target), *app, retry_time_in(request));
   };
   co_await forward_to_all(context.loop, std::move(*remote), forward, *response.mutable_failures());
   co_return Status();

@@ -12,24 +12,28 @@ constexpr std::size_t kProbeBytes = kMiB;
 Task<Result<doctor::Transfer>> transfer_from(const Context& context, std::string address) {
   Node& node = context.node;
   auto create = [&node, user = node.store.accounts().of_user(context.caller.uid)] {
-    return Window::create(kProbeBytes, *user->memory, node.transport, node.counters.open_windows);
+    return Window::create(kProbeBytes, *user->memory, node.counters.open_windows);
   };
   const auto created =
       co_await node.disk.writers.compute(context.loop, context.caller.uid, std::move(create));
   SHUFFLED_CO_TRY(created);
-  const Region region = WindowShare(created->window).lend(kMinBatchBytes, kProbeBytes).value();
+  const auto region = std::make_shared<Region>(
+      WindowShare(created->window).lend(kMinBatchBytes, kProbeBytes).value());
+  Buffer buffer = region->buffer();
+  buffer.owner = region;
   const Location peer{address};
   // The first one pays for connecting.
-  const auto first = co_await node.peers.probe(context.loop, peer, region.buffer());
+  const auto first = co_await node.peers.probe(context.loop, peer, buffer);
   SHUFFLED_CO_TRY(first);
   const Clock::time_point began = Clock::now();
-  const auto size = co_await node.peers.probe(context.loop, peer, region.buffer());
+  const auto size = co_await node.peers.probe(context.loop, peer, buffer);
   SHUFFLED_CO_TRY(size);
   doctor::Transfer transfer{*size, Clock::now() - began};
   for (const PeerStatus& status : node.peer_table.snapshot()) {
     if (status.location.address != address) continue;
     transfer.version = status.version;
     transfer.route = status.route;
+    transfer.rdma_problem = status.rdma_problem();
   }
   co_return transfer;
 }
@@ -65,7 +69,9 @@ Task<Status> diagnose(Context context, const v1::DiagnoseRequest& request,
   if (running > 1 && !context.caller.is_administrator) {
     co_return fail(Code::kResourceExhausted, "another check of this node is under way");
   }
-  auto network = [&setup] { return doctor::check_network(setup); };
+  auto network = [&setup, rails = node.rails.problems()] {
+    return doctor::check_network(setup, rails);
+  };
   co_await add(context, "listen", network, response);
   for (const DataDirectory& directory : node.store.directories().all()) {
     auto check = [&directory] { return doctor::check_directory(directory); };
@@ -74,7 +80,7 @@ Task<Status> diagnose(Context context, const v1::DiagnoseRequest& request,
   auto socket = [&setup] { return doctor::check_socket(setup.socket); };
   co_await add(context, "socket", socket, response);
   if (!peer) {
-    for (v1::Finding& finding : doctor::check_known_peers(setup, node.peer_table.snapshot())) {
+    for (v1::Finding& finding : doctor::check_known_peers(node.peer_table)) {
       *response.add_findings() = std::move(finding);
     }
     co_return Status();

@@ -46,9 +46,9 @@ Result<FetchPlan> plan_for(const Node& node, const Caller& caller,
   return plan;
 }
 
-Task<> complain(Node& node, Loop& loop, Error error, std::uint64_t fetch_id,
+Task<> complain(Node& node, Error error, std::uint64_t fetch_id,
                 std::unique_ptr<Counted> /*counted*/) {
-  co_await node.peers.complain(loop, error.location.value_or(Location()), fetch_id,
+  co_await node.peers.complain(error.location.value_or(Location()), fetch_id,
                                printable(error.message));
 }
 
@@ -64,8 +64,8 @@ Failure recorded(Node& node, Stream& stream, std::uint64_t fetch_id, Error error
       !node.peers.is_local(*error.location) &&
       (error.code == Code::kDataLoss || error.code == Code::kDeadlineExceeded);
   if (is_news_there && node.counters.open_complaints < kMostComplaints) {
-    stream.loop().spawn(complain(node, stream.loop(), error, fetch_id,
-                                 std::make_unique<Counted>(node.counters.open_complaints)));
+    stream.loop().spawn(
+        complain(node, error, fetch_id, std::make_unique<Counted>(node.counters.open_complaints)));
   }
   node.counters.failed_fetches.add(error);
   error.id = error_id_of(fetch_id);

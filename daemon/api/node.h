@@ -35,8 +35,7 @@ struct Node {
   PeerClient& peers;
   PeerTable& peer_table;
   lease::Keeper& leases;
-  // Null when the daemon serves its own node only.
-  Transport* transport;
+  const Rails& rails;
 
   std::shared_ptr<Admission> admission;
   Draining& draining;

@@ -12,7 +12,7 @@ Task<Status> open_window(Node& node, std::shared_ptr<Stream> stream) {
   const std::size_t wanted = request.size() == 0 ? node.window_size : request.size();
   const Uid uid = stream->caller().uid;
   auto create = [&node, wanted, user = node.store.accounts().of_user(uid)] {
-    return Window::create(wanted, *user->memory, node.transport, node.counters.open_windows);
+    return Window::create(wanted, *user->memory, node.counters.open_windows);
   };
   auto created = co_await node.disk.writers.compute(stream->loop(), uid, std::move(create));
   SHUFFLED_CO_TRY(created);

@@ -67,11 +67,10 @@ v1::GetStatusResponse status_of(const Node& node) {
   *response.mutable_location() = to_proto(node.location());
   response.set_pid(::getpid());
   response.set_uptime_seconds((Clock::now() - node.started) / std::chrono::seconds(1));
-  if (node.transport != nullptr) {
-    response.set_transport(node.transport->name());
-    for (const std::string& device : node.transport->devices()) {
-      response.add_devices(printable(device));
-    }
+  if (node.setup.binding) {
+    response.set_transport(kTransportNames.at(std::to_underlying(node.setup.transport)));
+    for (const auto& rail : node.rails.open()) response.add_devices(printable(rail->plan().port));
+    response.add_devices(printable(node.interface));
   }
   response.set_interface(printable(node.interface));
   response.set_scratch_directory(printable(node.scratch_directory));
@@ -99,6 +98,7 @@ v1::ListPeersResponse peers_of(const Node& node) {
     peer.set_transport(status.route.transport);
     peer.set_device(printable(status.route.device));
     peer.set_rdma(status.route.rdma);
+    peer.set_rdma_problem(printable(status.rdma_problem()));
     peer.set_sent_bytes(status.sent_bytes);
     peer.set_received_bytes(status.received_bytes);
     peer.set_last_error(printable(status.last_error));

@@ -57,11 +57,14 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 Failure unknown_setting(const std::string& name) {
-  if (name == "fetch_timeout") {
-    return fail(Code::kInvalidArgument,
-                "there is no setting '{}' any more: a fetch waits for a busy source, and for one "
-                "that is away as long as its client's retry time says; remove it",
-                name);
+  static const std::map<std::string, std::string_view> retired{
+      {"fetch_timeout",
+       "a fetch waits for a busy source, and for one that is away as long as its client's retry "
+       "time says"},
+      {"peers.direct", "everything that goes by TCP uses the listen port"}};
+  if (const auto found = retired.find(name); found != retired.end()) {
+    return fail(Code::kInvalidArgument, "there is no setting '{}' any more: {}; remove it", name,
+                found->second);
   }
   const auto distance = [&](const Setting& setting) { return edit_distance(name, setting.name); };
   const Setting& nearest = *std::ranges::min_element(all_settings(), {}, distance);
@@ -172,14 +175,16 @@ Result<Config> load_config(const std::optional<fs::path>& file,
   if (config.advertise && !config.listen) {
     return fail(Code::kInvalidArgument, "'advertise' needs 'listen'");
   }
-  for (const auto& [name, path] :
-       {std::pair("tls.certificate", config.tls_certificate), std::pair("tls.key", config.tls_key),
-        std::pair("tls.authority", config.tls_authority)}) {
-    // Whoever sets one of these expects encryption.
-    if (path.empty() == (config.transport == TransportKind::kTls)) {
-      return fail(Code::kInvalidArgument, "'{}' and a 'transport' of \"tls\" need each other",
-                  name);
-    }
+  const bool has_certificate = !config.tls_certificate.empty();
+  if (config.tls_key.empty() == has_certificate ||
+      config.tls_authority.empty() == has_certificate ||
+      (!config.tls_peer_name.empty() && !has_certificate)) {
+    return fail(Code::kInvalidArgument,
+                "any 'tls' setting needs all of 'tls.certificate', 'tls.key' and 'tls.authority'");
+  }
+  if (has_certificate && !config.cluster_key_file.empty()) {
+    return fail(Code::kInvalidArgument,
+                "peers prove either 'peers.key_file' or 'tls.certificate'; remove one of the two");
   }
   // The fewest send buffers that will do must fit in an eighth of the budget.
   config.batch_size = std::min(config.batch_size, std::bit_floor(config.memory / 32));

@@ -14,11 +14,9 @@
 #include "common/error.h"
 #include "daemon/base/log.h"
 #include "daemon/transport/address.h"
+#include "daemon/transport/transport_kind.h"
 
 namespace shuffled {
-
-// kRdma is UCX with no TCP.
-enum class TransportKind : std::uint8_t { kUcx, kRdma, kTls };
 
 struct Config {
   std::filesystem::path socket;
@@ -48,9 +46,9 @@ struct Config {
   std::chrono::milliseconds app_max_idle_timeout = std::chrono::days(7);
   std::chrono::milliseconds peer_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds peer_idle_timeout = std::chrono::minutes(5);
-  bool uses_direct_port = true;
   // Empty for the listen address's subnet.
   std::vector<std::string> allowed_peers;
+  // Empty for this user's own, or for certificates.
   std::filesystem::path cluster_key_file;
   std::filesystem::path tls_certificate;
   std::filesystem::path tls_key;

@@ -25,7 +25,7 @@ TEST_CASE_METHOD(ConfigFile,
            "\"workers\": 3, # \"\r\n"
            " \"data_dirs\": [\"a#\\\"#\", \"/b/\"], \"listen\": \"rdma\", \"peers\": {\"timeout\": "
            "5},\r\n"
-           " \"ucx\": {\"UCX_IB_TRAFFIC_CLASS\": 106, \"IB_GID_INDEX\": \"3\", \"TCP_NODELAY\": "
+           " \"ucx\": {\"UCX_IB_TRAFFIC_CLASS\": 106, \"IB_GID_INDEX\": \"3\", \"RCACHE_ENABLE\": "
            "false}}\r\n",
            {{"--workers", "workers", {"5"}}}));
   CHECK(config.memory == 512'000'000);
@@ -35,7 +35,7 @@ TEST_CASE_METHOD(ConfigFile,
   CHECK(config.peer_timeout == 5s);
   CHECK(config.ucx == decltype(config.ucx){{"IB_GID_INDEX", "3"},
                                            {"IB_TRAFFIC_CLASS", "106"},
-                                           {"TCP_NODELAY", "n"}});
+                                           {"RCACHE_ENABLE", "n"}});
   CHECK(describe_config(must(load(describe_config(config)))) == describe_config(config));
 }
 
@@ -83,8 +83,15 @@ TEST_CASE_METHOD(ConfigFile, "an unknown key or a bad value is refused by name")
       {R"({"data_dirs": ["/a", "/a/"]})", "/a is named twice"},
       {R"({"socket": ")" + std::string(120, 's') + "\"}", "'socket': the socket path"},
       {R"({"ucx": {"IB_TRAFIC_CLASS": 1}})", "'ucx.IB_TRAFIC_CLASS': UCX has no such setting"},
-      {R"({"ucx": {"TCP_TX_SEG_SIZE": "big"}})",
-       "'ucx.TCP_TX_SEG_SIZE': UCX does not accept the value 'big'"},
+      {R"({"ucx": {"IB_SEG_SIZE": "big"}})",
+       "'ucx.IB_SEG_SIZE': UCX does not accept the value 'big'"},
+      {R"({"ucx": {"TCP_PORT_RANGE": "7740-7759"}})", "the listen port is the only one; remove it"},
+      {R"({"ucx": {"TLS": "rc,tcp"}})", "may use only rc, ud and srd"},
+      {R"({"ucx": {"TLS": "^tcp"}})", "may use only rc, ud and srd"},
+      {R"({"peers": {"direct": false}})", "no setting 'peers.direct' any more"},
+      {R"({"tls": {"key": "k"}})", "needs all of 'tls.certificate'"},
+      {R"({"tls": {"certificate": "c", "key": "k", "authority": "a"}, "peers": {"key_file": "k"}})",
+       "remove one of the two"},
       {R"({"workers": 1, "workers": 2})", "'workers' is given twice"},
       {R"({"workers": 1, "Workers": 2})", "'workers' is given twice"},
       {R"({"fetch_timeout": 60})", "no setting 'fetch_timeout' any more"},

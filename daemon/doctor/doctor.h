@@ -13,6 +13,8 @@
 #include "daemon/peer/peer_table.h"
 #include "daemon/store/data_directories.h"
 #include "daemon/transport/network.h"
+#include "daemon/transport/transport_kind.h"
+#include "daemon/transport/ucx_settings.h"
 #include "shuffled/v1/node.pb.h"
 
 namespace shuffled::doctor {
@@ -26,34 +28,28 @@ struct Setup {
   // None if it serves its own node only.
   std::optional<Binding> binding;
   std::optional<HostPort> advertise;
-  // All that are in effect. Empty unless UCX is in use.
-  std::map<std::string, std::string> ucx;
+  TransportKind transport = TransportKind::kUcx;
+  // Empty under certificates.
+  std::filesystem::path key_file;
+  UcxSettings ucx;
 
-  std::string ucx_setting(const std::string& name) const {
-    const auto found = ucx.find(name);
-    return found == ucx.end() ? "" : found->second;
+  // What is kept to loopback stays off the fabric too.
+  bool wants_rdma() const {
+    return binding && !binding->is_loopback() &&
+           (transport == TransportKind::kUcx || transport == TransportKind::kRdma);
   }
-  bool uses_rdma() const { return !ucx.empty() && binding && binding->has_rdma; }
-  // Whether UCX is allowed that interface or RDMA port.
-  bool may_use(const std::string& device) const;
 };
 
-// What the checks read of the machine.
-struct Machine {
-  std::vector<InterfaceAddress> addresses;
-  std::vector<RdmaPort> rdma_ports;
-  std::filesystem::path device_files = "/dev/infiniband";
+// From Rails::problems().
+using RailProblems = std::map<std::string, std::string>;
 
-  static Machine current();
-};
-
-Findings check_rdma(const Setup& setup, const Machine& machine);
-Findings check_memlock(const Setup& setup);
+Findings check_rdma(const Setup& setup, const Machine& machine, const RailProblems& rails);
+Findings check_memlock(const Setup& setup, bool uses_rdma);
 Findings check_listen(const Setup& setup, const Machine& machine);
 // The three above, the open ports, and what they expose.
-Findings check_network(const Setup& setup);
+Findings check_network(const Setup& setup, const RailProblems& rails);
 // Logs what keeps the daemon from using the machine's RDMA devices.
-void warn_of_unusable_rdma(const Setup& setup);
+void warn_of_unusable_rdma(const Setup& setup, const RailProblems& rails);
 
 Findings check_directory(const DataDirectory& directory);
 Findings check_socket(const std::filesystem::path& socket);
@@ -63,10 +59,11 @@ struct Transfer {
   std::chrono::duration<double, std::milli> time{};
   std::string version;
   Route route;
+  std::string rdma_problem;
 };
 
 Findings check_peer(const Setup& setup, const HostPort& peer, const Result<Transfer>& transfer);
-Findings check_known_peers(const Setup& setup, const std::vector<PeerStatus>& peers);
+Findings check_known_peers(const PeerTable& table);
 
 inline v1::Finding finding(v1::Verdict verdict, std::string_view check, std::string_view detail,
                            std::string_view remedy) {

@@ -12,19 +12,12 @@ namespace {
 
 constexpr std::string_view kRdma = "rdma";
 
-const InterfaceAddress* owner_of(const RdmaPort& port, const Machine& machine) {
-  const auto found = std::ranges::find_if(machine.addresses, [&](const InterfaceAddress& address) {
-    return std::ranges::contains(address.rdma_ports, port.name);
-  });
-  return found == machine.addresses.end() ? nullptr : &*found;
-}
-
 // What is wrong with the port itself, whatever the daemon's settings.
 std::optional<v1::Finding> defect_of(const RdmaPort& port, const Machine& machine) {
   const auto defect = [&](std::string_view what, std::string_view remedy) {
     return fault(kRdma, std::format("RDMA port {} {}", port.name, what), remedy);
   };
-  if (port.state != "ACTIVE") {
+  if (!port.is_active()) {
     return defect(
         std::format("is {}, not ACTIVE", port.state),
         "check its cable and its interface's link; InfiniBand also needs a subnet manager");
@@ -35,34 +28,34 @@ std::optional<v1::Finding> defect_of(const RdmaPort& port, const Machine& machin
                   "let the daemon's user open it: mode 0666, DeviceAllow= in the unit, or "
                   "rdma.enabled in the chart");
   }
-  if (owner_of(port, machine) == nullptr) {
-    return defect("has no interface with an IP address",
-                  "give its interface an address; InfiniBand needs `modprobe ib_ipoib` for one");
+  if (port.fabric == RdmaPort::Fabric::kRoce && machine.use_of(port, "").first == nullptr) {
+    return defect("has no interface with an IP address", "give its interface an address");
   }
   return std::nullopt;
 }
 
-v1::Finding check_sound_port(const Setup& setup, const RdmaPort& port,
-                             const InterfaceAddress& owner) {
-  const std::string name = std::format("RDMA port {} on {}", port.name, owner.interface);
-  if (!setup.binding) {
-    return warning(kRdma, name + " is unused, since the daemon has no listen address",
-                   "set \"listen\": \"rdma\" to serve other nodes");
+v1::Finding check_sound_port(const Setup& setup, const RdmaPort& port, const Machine& machine,
+                             const RailProblems& rails) {
+  const auto* owner = machine.use_of(port, setup.binding ? setup.binding->reachable_ip : "").second;
+  const std::string name =
+      std::format("RDMA port {}{}", port.name, owner != nullptr ? " on " + owner->interface : "");
+  if (!setup.binding || setup.binding->is_loopback()) {
+    return warning(kRdma, name + " is unused, since the daemon does not listen for other nodes",
+                   "set \"listen\": \"rdma\" to serve them");
   }
-  if (setup.ucx.empty()) return ok(kRdma, name + " is unused, since the transport is TLS");
-  if (setup.may_use(port.name) && setup.ucx_setting("TLS") != "tcp") {
-    return ok(kRdma, name + " is in use");
+  if (!setup.wants_rdma()) return ok(kRdma, name + " is unused, as 'transport' says");
+  if (!may_use_port(setup.ucx, port.name)) {
+    const std::string why =
+        name + " is left out by UCX's NET_DEVICES=" + setup.ucx.at("NET_DEVICES");
+    return rails.empty()
+               ? warning(kRdma, why, "remove 'ucx.NET_DEVICES', and UCX_NET_DEVICES if it is set")
+               : ok(kRdma, why);
   }
-  if (!std::ranges::contains(setup.binding->devices, owner.interface)) {
-    return ok(kRdma, name + " works, but does not own the listen address");
-  }
-  if (!std::ranges::contains(setup.binding->devices, port.name)) {
-    return fault(kRdma, name + " came up after the daemon started", "restart the daemon");
-  }
-  return warning(kRdma,
-                 std::format("{} is left out by UCX's TLS={} and NET_DEVICES={}", name,
-                             setup.ucx_setting("TLS"), setup.ucx_setting("NET_DEVICES")),
-                 "remove those from the 'ucx' settings, and UCX_ variables from the environment");
+  const auto rail = rails.find(port.name);
+  if (rail == rails.end()) return warning(kRdma, name + " has just come up", "check again");
+  if (rail->second.empty()) return ok(kRdma, name + " is in use");
+  return fault(kRdma, name + " is not in use: " + rail->second,
+               "look for UCX's own words in the log; the daemon tries it again every 30 seconds");
 }
 
 // The kernel is asked, since a capability counts only in the first user namespace. No page is used.
@@ -77,11 +70,11 @@ bool can_lock(std::size_t size) {
 
 }  // namespace
 
-Machine Machine::current() {
-  return {local_addresses().value_or(std::vector<InterfaceAddress>()), all_rdma_ports()};
-}
-
-Findings check_rdma(const Setup& setup, const Machine& machine) {
+Findings check_rdma(const Setup& setup, const Machine& machine, const RailProblems& rails) {
+  if (machine.rdma_ports.empty() && setup.transport == TransportKind::kRdma) {
+    return {fault(kRdma, "'transport' is \"rdma\", but this node has no RDMA device yet",
+                  "load its driver, or remove that setting")};
+  }
   if (machine.rdma_ports.empty()) {
     return {ok(kRdma, "this node has no RDMA device, so peers are reached by TCP")};
   }
@@ -89,14 +82,13 @@ Findings check_rdma(const Setup& setup, const Machine& machine) {
   for (const RdmaPort& port : machine.rdma_ports) {
     std::optional<v1::Finding> defect = defect_of(port, machine);
     // An adapter's second port is often left without a cable.
-    const bool is_spare = setup.ucx.empty() || (setup.uses_rdma() && !setup.may_use(port.name));
-    if (defect && is_spare) defect->set_verdict(v1::VERDICT_WARNING);
-    findings.push_back(defect ? *defect : check_sound_port(setup, port, *owner_of(port, machine)));
+    if (defect && (!setup.wants_rdma() || !rails.empty())) defect->set_verdict(v1::VERDICT_WARNING);
+    findings.push_back(defect ? *defect : check_sound_port(setup, port, machine, rails));
   }
   return findings;
 }
 
-Findings check_memlock(const Setup& setup) {
+Findings check_memlock(const Setup& setup, bool uses_rdma) {
   constexpr std::string_view kMemlock = "memlock";
   rlimit limit{};
   ::getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -106,19 +98,18 @@ Findings check_memlock(const Setup& setup) {
   if (can_lock(limit.rlim_cur + kMiB)) {
     return {ok(kMemlock, it_is + ", but CAP_IPC_LOCK lifts it for this daemon")};
   }
-  return {finding(
-      setup.uses_rdma() ? v1::VERDICT_FAULT : v1::VERDICT_WARNING, kMemlock,
-      std::format("{}, and RDMA pins up to the memory budget of {}{}", it_is,
-                  format_size(setup.memory), setup.uses_rdma() ? "" : "; TCP is not affected"),
-      "set LimitMEMLOCK=infinity in the unit, `ulimit -l unlimited` in a shell, or the "
-      "IPC_LOCK capability in a container, and restart")};
+  return {finding(uses_rdma ? v1::VERDICT_FAULT : v1::VERDICT_WARNING, kMemlock,
+                  std::format("{}, and RDMA pins up to the memory budget of {}{}", it_is,
+                              format_size(setup.memory), uses_rdma ? "" : "; TCP is not affected"),
+                  "set LimitMEMLOCK=infinity in the unit, `ulimit -l unlimited` in a shell, or the "
+                  "IPC_LOCK capability in a container, and restart")};
 }
 
-void warn_of_unusable_rdma(const Setup& setup) {
+void warn_of_unusable_rdma(const Setup& setup, const RailProblems& rails) {
   const Machine machine = Machine::current();
-  if (machine.rdma_ports.empty()) return;
-  for (const Findings& findings : {check_rdma(setup, machine), check_listen(setup, machine),
-                                   setup.uses_rdma() ? check_memlock(setup) : Findings()}) {
+  if (machine.rdma_ports.empty() && setup.transport != TransportKind::kRdma) return;
+  for (const Findings& findings : {check_rdma(setup, machine, rails), check_listen(setup, machine),
+                                   rails.empty() ? Findings() : check_memlock(setup, true)}) {
     for (const v1::Finding& found : findings) {
       if (found.verdict() != v1::VERDICT_OK) log::warning("{}; {}", found.detail(), found.remedy());
     }

@@ -129,6 +129,7 @@ Status Fetch::check_on_head(Wait& wait) {
 Task<> Fetch::recover(Wait& wait, Error error) {
   Leg& leg = *legs_.front();
   if (!error.location) error.location = *leg.source;
+  if (error.code == Code::kAborted && !leg.is_local) co_return restart_head();
   const bool is_unreachable = is_absence(error) || error.code == Code::kFailedPrecondition;
   if (leg.is_also_here && !leg.is_local && is_unreachable) {
     leg.is_local = true;
@@ -293,8 +294,9 @@ Task<> Fetch::run_pull(std::shared_ptr<Fetch> self, std::shared_ptr<Leg> leg,
       if (!self->aborted_ && !leg->is_dropped) return {};
       return fail(Code::kCancelled, "the pull is no longer wanted");
     };
+    const Buffer owned{into.bytes, into.registration, nullptr, pull};
     pull->outcome =
-        co_await parts.peers.pull(self->loop_, *leg->source, selection, into, goes_on, announced);
+        co_await parts.peers.pull(self->loop_, *leg->source, selection, owned, goes_on, announced);
   }
   self->changed_.notify_all();
 }

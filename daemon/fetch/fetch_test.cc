@@ -1,126 +1,13 @@
-// The threaded core, on real UCX and real files but with no gRPC, so that TSan sees all of it.
-#include "daemon/fetch/fetch.h"
+#include <catch2/generators/catch_generators.hpp>
 
-#include <latch>
-
-#include "daemon/peer/peer_server.h"
-#include "daemon/store/test_store.h"
-#include "daemon/transport/direct_transport.h"
-#include "daemon/transport/test_transport.h"
+#include "daemon/fetch/test_node.h"
 
 namespace shuffled::testing {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr std::size_t kBatchSize = 256 * kKiB;
-constexpr std::size_t kBufferSize = 2 * kMiB;
-
-Task<Result<Blocks>> read_all(Fetch::Parts parts, Loop& loop, FetchPlan plan) {
-  const auto fetch = Fetch::start(parts, loop, std::move(plan));
-  SHUFFLED_CO_TRY(fetch);
-  Blocks blocks;
-  while (!(*fetch)->is_complete()) {
-    const auto batch = co_await (*fetch)->next();
-    SHUFFLED_CO_TRY(batch);
-    add_pieces(blocks, batch->layout, batch->space->buffer().bytes);
-    (*fetch)->release(batch->space);
-  }
-  co_return blocks;
+wire::Frame hello_from(const Location& self, const TestNode& to) {
+  return hello_frame({self}, std::format("127.0.0.1 {}", to.port));
 }
-
-struct TestNode : TestStore {
-  explicit TestNode(PeerTimeouts timeouts = {})
-      : server({loops, disk, *store, *buffers, table, counters, trust}, timeouts) {
-    trust.allowed = must(Subnets::parse({"127.0.0.1"}));
-    port = must(transport->listen(loopback(0), std::bind_front(&PeerServer::accept, &server)));
-    location = {std::format("127.0.0.1:{}", port), store->directories().node_id(),
-                store->directories().generation()};
-    server.start({location, {location.address}});
-    peers = std::make_unique<PeerClient>(loops, transport.get(), table, timeouts, trust, location,
-                                         store->directories().identity());
-  }
-  TestNode(const TestNode&) = delete;
-  TestNode& operator=(const TestNode&) = delete;
-
-  ~TestNode() {
-    transport->stop_listening();
-    direct->stop_listening();
-    peers->stop();
-    server.stop();
-    wait_for_zero(counters.open_fetches);
-    wait_for_zero(counters.open_windows);
-  }
-
-  void use_direct() {
-    const std::uint16_t direct_port =
-        must(direct->listen(loopback(0), std::bind_front(&PeerServer::accept, &server)));
-    server.start({location, {location.address}, direct_port});
-    peers->use_direct(*direct, {"lo"});
-  }
-
-  void use_key(const std::string& key) {
-    write_file(root / "key", key);
-    permissions(root / "key", std::filesystem::perms::owner_all);
-    must(trust.keys.load(root / "key"));
-  }
-
-  std::shared_ptr<Window> open_window(std::size_t size) {
-    return must(Window::create(size, budget, transport.get(), counters.open_windows)).window;
-  }
-
-  // Maps 0 to `maps` - 1 from each source.
-  std::future<Result<Blocks>> fetch(const std::vector<Location>& sources, std::uint32_t maps,
-                                    PartitionRange range, std::shared_ptr<Window> window = nullptr,
-                                    std::chrono::milliseconds timeout = 60s,
-                                    RetryFor retry_for = {}) {
-    FetchPlan plan{.app = app,
-                   .shuffle = shuffle,
-                   .partitions = range,
-                   .timeout = timeout,
-                   .retry_for = retry_for,
-                   .window = std::move(window)};
-    for (const Location& source : sources) {
-      plan.sources.emplace_back(source, maps);
-      for (std::uint32_t map = 0; map < maps; ++map) plan.map_ids.push_back(map);
-    }
-    Loop& loop = loops.next();
-    return start_on(loop, read_all({*store, *peers, disk, budget, counters, kBatchSize}, loop,
-                                   std::move(plan)));
-  }
-
-  Counters counters;
-  PeerTable table;
-  PeerTrust trust;
-  Loops loops{2};
-  DiskThreads disk{2};
-  std::unique_ptr<Transport> transport = loopback_transport(loops);
-  std::unique_ptr<Transport> direct = make_direct_transport(loops, "lo");
-  // The smallest pool, so that pulls have to queue for it, in a budget with room for spares.
-  Budget pool_budget{64 * kMiB};
-  std::unique_ptr<BufferPool> buffers =
-      must(BufferPool::create(kBufferSize, pool_budget, *transport));
-  PeerServer server;
-  std::uint16_t port = 0;
-  Location location;
-  std::unique_ptr<PeerClient> peers;
-};
-
-// Stops a node's loops, as SIGSTOP would, until it is destroyed.
-class Freeze {
- public:
-  explicit Freeze(TestNode& node) {
-    for (std::size_t i = 0; i < node.loops.size(); ++i) {
-      node.loops[i].post([thaw = thaw_] { thaw->wait(); });
-    }
-  }
-  Freeze(const Freeze&) = delete;
-  Freeze& operator=(const Freeze&) = delete;
-  ~Freeze() { thaw_->count_down(); }
-
- private:
-  std::shared_ptr<std::latch> thaw_ = std::make_shared<std::latch>(1);
-};
 
 wire::Frame ask(TestLink& link, const wire::Frame& request) {
   must(link.send(request.SerializeAsString()).get());
@@ -133,7 +20,8 @@ wire::Frame ask(TestLink& link, const wire::Frame& request) {
 
 TEST_CASE("three nodes fetch from one another at once, through shared windows and inline") {
   const std::vector<std::size_t> sizes{0, 1, 700, 70'000, 300'000, 0};
-  std::array<TestNode, 3> nodes;
+  const auto kind = GENERATE(TransportKind::kUcx, TransportKind::kTls);
+  std::array<TestNode, 3> nodes{TestNode({}, kind), TestNode({}, kind), TestNode({}, kind)};
   std::vector<Location> sources;
   std::vector<std::shared_ptr<Window>> windows;
   for (TestNode& node : nodes) {
@@ -166,31 +54,28 @@ TEST_CASE("three nodes fetch from one another at once, through shared windows an
   }
 }
 
-TEST_CASE("pulls move to the direct port while fetches run, but never away from TLS") {
-  TestNode source;
-  TestNode reader;
-  source.use_direct();
-  reader.use_direct();
-  source.publish(0, {kMiB + 1});
-  const Blocks expected{{{0, 0}, block_for(0, 0, kMiB + 1)}};
-  in_parallel(4, [&](std::size_t /*thread*/) {
-    for (int round = 0; round < 30; ++round) {
-      expect(must(reader.fetch({source.location}, 1, {0, 1}).get()) == expected, "the block");
-    }
-  });
-  CHECK((source.counters.spliced_bytes == 0) == is_testing_tls());
+TEST_CASE("batches are spliced, unless either side wants them encrypted") {
+  using enum TransportKind;
+  for (const auto& [there, here] : {std::pair(kUcx, kTcp), {kTls, kUcx}, {kUcx, kTls}}) {
+    TestNode source({}, there);
+    TestNode reader({}, here);
+    source.publish(0, {kMiB + 1});
+    CHECK((must(reader.fetch({source.location}, 1, {0, 1}).get()) ==
+           Blocks{{{0, 0}, block_for(0, 0, kMiB + 1)}}));
+    CHECK((source.counters.spliced_bytes > 0) == (here == kTcp));
+    CHECK(reader.table.snapshot().at(0).route.transport == (here == kTcp ? "tcp" : "tls"));
+  }
 }
 
-TEST_CASE("pulls stay on UCX when the direct port does not answer") {
-  TestNode source;
-  TestNode reader;
-  source.use_direct();
-  reader.use_direct();
-  source.direct->stop_listening();
-  source.publish(0, {kMiB});
-  for (int round = 0; round < 20; ++round) must(reader.fetch({source.location}, 1, {0, 1}).get());
-  CHECK(source.counters.spliced_bytes == 0);
-  CHECK(reader.table.snapshot().at(0).last_error.empty());
+TEST_CASE("an idle peer keeps one connection for pulls and one for the rest") {
+  TestNode source({.silence = 2s});
+  TestNode reader({.silence = 2s});
+  source.publish(0, {10});
+  for (std::size_t i = 0; i < reader.loops.size(); ++i) {
+    must(reader.fetch({source.location}, 1, {0, 1}).get());
+    must(start_on(reader.loops[i], reader.peers.renew(source.location, source.app, {})).get());
+  }
+  CHECK(eventually([&] { return source.table.snapshot().at(0).connections == 2; }));
 }
 
 TEST_CASE("a fetch goes on with no window space and no memory to borrow") {
@@ -276,15 +161,15 @@ TEST_CASE("a peer's faulty frames are refused, and the node goes on serving") {
   TestNode reader;
   source.publish(0, {10});
   const Selection good{source.app, source.shuffle, {0, 1}, {0}};
-  auto link = TestLink::dial(*reader.transport, reader.loops[0], source.port);
+  auto link = TestLink::dial(reader.door, reader.loops[0], source.port);
   CHECK_THAT(ask(*link, pull_frame(good, kMiB)).error().message(), ContainsSubstring("hello"));
 
-  wire::Frame future_hello = hello_frame(reader.location);
+  wire::Frame future_hello = hello_from(reader.location, source);
   future_hello.mutable_hello()->set_oldest_protocol(7);
   future_hello.mutable_hello()->set_newest_protocol(8);
   CHECK_THAT(ask(*link, future_hello).error().message(),
-             ContainsSubstring("protocol 7 to 8") && ContainsSubstring("speaks 1 to 1"));
-  CHECK(ask(*link, hello_frame(reader.location)).has_hello());
+             ContainsSubstring("protocol 7 to 8") && ContainsSubstring("speaks 2 to 2"));
+  CHECK(ask(*link, hello_from(reader.location, source)).has_hello());
 
   CHECK_THAT(ask(*link, pull_frame(good, 100)).error().message(),
              ContainsSubstring("malformed pull"));
@@ -298,36 +183,6 @@ TEST_CASE("a peer's faulty frames are refused, and the node goes on serving") {
   must(link->send("\xff\xff\xff").get());
   CHECK_FALSE(link->wait_for_failure().empty());
   CHECK(must(reader.fetch({source.location}, 1, {0, 1}).get()).size() == 1);
-}
-
-TEST_CASE("a proof of the cluster key cannot be skipped, replayed, reflected or passed on") {
-  const std::string key(32, 'k');
-  TestNode source;
-  TestNode reader;
-  source.use_key(key);
-  source.publish(0, {10});
-  wire::Frame hello = hello_frame(reader.location);
-  hello.mutable_hello()->set_challenge(new_challenge());
-  const wire::Frame pull = pull_frame({source.app, source.shuffle, {0, 1}, {0}}, kMiB);
-  std::string earlier_challenge = new_challenge();
-
-  const auto is_served = [&](Side side, const std::string& dialled, bool is_replay) {
-    const auto link = TestLink::dial(*reader.transport, reader.loops[0], source.port);
-    const std::string challenge = ask(*link, hello).hello().challenge();
-    CHECK(ask(*link, pull).has_error());
-    const Transcript transcript{hello.hello().challenge(),
-                                is_replay ? earlier_challenge : challenge, dialled};
-    earlier_challenge = challenge;
-    wire::Frame proof;
-    proof.mutable_proof()->set_code(proof_of(key, side, transcript));
-    proof.mutable_proof()->set_dialled(dialled);
-    ask(*link, proof);
-    return ask(*link, pull).has_pulled();
-  };
-  CHECK(is_served(Side::kDialler, source.location.address, false));
-  CHECK_FALSE(is_served(Side::kDialler, source.location.address, true));
-  CHECK_FALSE(is_served(Side::kAcceptor, source.location.address, false));
-  CHECK_FALSE(is_served(Side::kDialler, reader.location.address, false));
 }
 
 TEST_CASE("a send buffer that a hung disk holds is replaced until it comes back") {
@@ -352,9 +207,8 @@ TEST_CASE("peers that collect nothing leave send buffers for the others, however
   source.publish(0, {kMiB});
   std::vector<std::unique_ptr<TestLink>> links;
   for (int connection = 0; connection < 8; ++connection) {
-    TestLink& link =
-        *links.emplace_back(TestLink::dial(*reader.transport, reader.loops[0], source.port));
-    ask(link, hello_frame({"127.0.0.1:1", std::format("stuck {}", connection)}));
+    TestLink& link = *links.emplace_back(TestLink::dial(reader.door, reader.loops[0], source.port));
+    ask(link, hello_from({"127.0.0.1:1", std::format("stuck {}", connection)}, source));
     const wire::Frame pull = pull_frame({source.app, source.shuffle, {0, 1}, {0}}, kMiB);
     for (int i = 0; i < 4; ++i) must(link.send(pull.SerializeAsString()).get());
   }

@@ -1,5 +1,5 @@
-// An input is one byte that says whether the cluster has a key, and then frames, each after a byte
-// with its length. They go to a real server, and are also tried as replies to a pull.
+// An input is frames, each after a byte with its length. They go to a real server, and are also
+// tried as replies to a pull.
 #include "daemon/fuzz/target.h"
 #include "daemon/peer/peer_server.h"
 #include "daemon/store/test_store.h"
@@ -11,43 +11,26 @@ using testing::must;
 
 constexpr std::size_t kBatchSize = 128 * kKiB;
 
-struct NoDevice : Registrar {
-  Result<std::unique_ptr<Registration>> register_memory(MutableBytes /*memory*/) override {
-    return nullptr;
-  }
-};
-
 struct ScriptedLink : Link {
   void start(Handlers given) override { handlers = std::move(given); }
-  Task<Status> send(std::string message, Buffer bulk) override {
-    SHUFFLED_CHECK(message.size() <=
-                   (bulk.bytes.empty() ? kMaxMessageBytes : kMaxMessageBytesWithBulk));
-    wire::Frame reply;
-    SHUFFLED_CHECK(reply.ParseFromString(message));
-    // No input can hold the proof, which depends on a random challenge.
-    SHUFFLED_CHECK(!needs_key || reply.has_hello() || reply.has_error());
+  Task<Status> send(std::string message, Buffer /*bulk*/) override {
+    SHUFFLED_CHECK(message.size() <= kMaxMessageBytes && wire::Frame().ParseFromString(message));
     co_return Status();
   }
   void close() override { is_closed = true; }
+  void encrypt_bulk() override {}
+  bool takes_splices() const override { return false; }
+  std::string accepted_at() const override { return ""; }
   Route route() const override { return {}; }
+  std::uint64_t bytes_moved() override { return 0; }
 
   Handlers handlers;
-  bool needs_key = false;
   bool is_closed = false;
 };
 
 struct Node : testing::TestStore {
-  explicit Node(bool has_key) {
-    // OpenSSL must start before these threads, or at exit it would stop before them.
-    digest_of("");
-    trust.allowed = must(Subnets::parse({"127.0.0.1"}));
-    if (has_key) {
-      testing::write_file(root / "key", std::string(32, 'k'));
-      permissions(root / "key", std::filesystem::perms::owner_read);
-      must(trust.keys.load(root / "key"));
-    }
-    server.start({{"127.0.0.1:1", "node"}, {"127.0.0.1:1"}});
-  }
+  // OpenSSL must start before these threads, or at exit it would stop before them.
+  Node() { digest_of(""); }
 
   // A request passes through the loop a few times on each side of the disk.
   void settle() {
@@ -60,12 +43,14 @@ struct Node : testing::TestStore {
 
   Counters counters;
   PeerTable table;
-  PeerTrust trust;
-  NoDevice device;
-  std::unique_ptr<BufferPool> buffers = must(BufferPool::create(kBatchSize, budget, device));
+  PeerLimits limits{must(Subnets::parse({"127.0.0.1"}))};
+  Rails rails;
+  std::unique_ptr<BufferPool> buffers = must(BufferPool::create(kBatchSize, budget));
   Loops loops{1};
   DiskThreads disk{1};
-  PeerServer server{{loops, disk, *store, *buffers, table, counters, trust}, {}};
+  PeerServer server{{loops, disk, *store, *buffers, table, counters, limits, rails},
+                    {{"127.0.0.1:1", "node"}},
+                    {}};
 };
 
 const Selection& usual_pull() {
@@ -82,8 +67,8 @@ void try_as_reply(std::string_view bytes) {
   SHUFFLED_CHECK(!layout || (layout->total_size() <= kBatchSize && layout->next.map_index <= 2));
 }
 
-std::string script(bool has_key, const std::vector<wire::Frame>& frames) {
-  std::string input = raw(has_key);
+std::string script(const std::vector<wire::Frame>& frames) {
+  std::string input;
   for (const wire::Frame& frame : frames) {
     input += raw(static_cast<std::uint8_t>(frame.ByteSizeLong())) + frame.SerializeAsString();
   }
@@ -93,11 +78,7 @@ std::string script(bool has_key, const std::vector<wire::Frame>& frames) {
 }  // namespace
 
 std::vector<std::string> seeds() {
-  wire::Frame hello = hello_frame({"127.0.0.1:2", "other"});
-  hello.mutable_hello()->set_challenge(std::string(kChallengeBytes, 'c'));
-  wire::Frame proof;
-  proof.mutable_proof()->set_code(std::string(32, 'p'));
-  proof.mutable_proof()->set_dialled("127.0.0.1:1");
+  const wire::Frame hello = hello_frame({{"127.0.0.1:2", "other"}}, "");
   wire::Frame renew;
   *renew.mutable_renew()->mutable_app() = to_proto(AppKey{"etl", SecretDigest{}});
   wire::Frame remove;
@@ -106,21 +87,20 @@ std::vector<std::string> seeds() {
   Selection resumed = usual_pull();
   resumed.from = {0, 2, kMaxPieceBytes};
   const wire::Frame pull = pull_frame(usual_pull(), kMiB);
-  return {script(false, {hello, pull}), script(false, {hello, pull_frame(resumed, kMiB)}),
-          script(false, {hello, renew, remove, ping_frame(false)}),
-          script(true, {hello, proof, pull}), script(false, {pulled_frame({10, 1, {1, 2, 0}})})};
+  wire::Frame by_rdma = pull;
+  by_rdma.mutable_landing()->set_rank(1);
+  return {script({hello, pull}), script({hello, pull_frame(resumed, kMiB)}),
+          script({hello, renew, remove, ping_frame(false)}), script({hello, by_rdma}),
+          script({pulled_frame({10, 1, {1, 2, 0}})})};
 }
 
 void try_input(std::string_view input) {
-  static std::array<Node, 2> nodes{Node(false), Node(true)};
-  const bool has_key = (take<std::uint8_t>(input) & 1) != 0;
-  Node& node = nodes.at(has_key ? 1 : 0);
+  static Node node;
   if (!node.store->registry().find(node.app, node.shuffle)) {
     node.publish(0, {5, 0, 200'000});
     node.publish(1, {0, 70'000, 1});
   }
   const auto link = std::make_shared<ScriptedLink>();
-  link->needs_key = has_key;
   Loop& loop = node.loops[0];
   loop.run_and_wait([&] { node.server.accept(loop, link, asio::ip::address_v4::loopback()); });
   while (!input.empty()) {

@@ -5,8 +5,9 @@
 #include "daemon/lease/amount.h"
 #include "daemon/lease/environment.h"
 #include "daemon/lease/journal.h"
-#include "daemon/peer/trust.h"
 #include "daemon/transport/address.h"
+#include "daemon/transport/cluster_key.h"
+#include "daemon/transport/subnets.h"
 #include "tests/support/testing.h"
 
 namespace shuffled::fuzz {
@@ -23,7 +24,7 @@ void try_as_file(std::string_view content) {
   testing::write_file(path, content);
   permissions(path, std::filesystem::perms::owner_all);
   std::ignore = read_json_file(path);
-  std::ignore = ClusterKeys().load(path);
+  std::ignore = read_key_file(path);
   std::ignore = lease::Journal(path, "boot").load();
 }
 

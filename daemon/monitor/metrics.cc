@@ -21,8 +21,9 @@ void add_state(Exposition& out, const Node& node, const v1::GetStatusResponse& s
   out.gauge("shuffled_ready", "Whether the node should be given work.")
       .add(why_not_ready(status).empty());
   out.gauge("shuffled_draining", "Whether it is being drained.").add(status.draining());
-  out.gauge("shuffled_rdma_enabled", "Whether the listen address has an RDMA port for UCX.")
-      .add(node.setup.uses_rdma());
+  out.gauge("shuffled_rdma_enabled", "Whether any RDMA port is in use.")
+      .add(!node.rails.open().empty());
+  out.gauge("shuffled_rdma_ports", "RDMA ports that are in use.").add(node.rails.open().size());
   out.gauge("shuffled_apps", "Apps on this node.").add(status.stored().apps());
   out.gauge("shuffled_shuffles", "Shuffles with outputs here.").add(status.stored().shuffles());
   out.gauge("shuffled_outputs", "Committed map outputs.").add(status.stored().outputs());
@@ -75,10 +76,16 @@ void add_peers(Exposition& out, const PeerTable& table) {
     add_traffic(out, "transport", Type::Histogram, by_transport);
   });
   std::map<std::string, int> counts{{"rdma", 0}, {"tcp", 0}, {"idle", 0}, {"down", 0}};
+  std::size_t set_aside = 0;
   for (const PeerStatus& peer : table.snapshot()) {
+    set_aside += peer.connections > 0 ? peer.rdma_problems.size() : 0;
     const char* unconnected = peer.last_error.empty() ? "idle" : "down";
     ++counts[peer.connections == 0 ? unconnected : peer.route.rdma ? "rdma" : "tcp"];
   }
+  out.gauge("shuffled_rdma_paths_down", "Pairs of a peer and a port that RDMA does not join now.")
+      .add(set_aside);
+  out.counter("shuffled_rdma_failures_total", "Times that such a pair was set aside.")
+      .add(table.rdma_failures());
   Family peers = out.gauge("shuffled_peers", "Known peers, by how they are connected.");
   for (const auto& [state, count] : counts) peers.add(count, {{"state", state}});
 }

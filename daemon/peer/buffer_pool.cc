@@ -13,8 +13,7 @@ constexpr std::size_t kShareForSpares = 16;
 
 }  // namespace
 
-Result<std::unique_ptr<BufferPool>> BufferPool::create(std::size_t buffer_size, Budget& budget,
-                                                       Registrar& registrar) {
+Result<std::unique_ptr<BufferPool>> BufferPool::create(std::size_t buffer_size, Budget& budget) {
   auto pool = std::make_unique<BufferPool>();
   const std::size_t count = std::clamp<std::size_t>(budget.limit() / 8 / buffer_size, 4, 64);
   auto memory = budget.reserve(count * buffer_size, "the send buffers");
@@ -22,15 +21,13 @@ Result<std::unique_ptr<BufferPool>> BufferPool::create(std::size_t buffer_size, 
   auto arena = Mapping::anonymous(memory->size());
   SHUFFLED_TRY(arena);
   ::madvise(arena->bytes().data(), arena->bytes().size(), MADV_HUGEPAGE);
-  auto registration = registrar.register_memory(arena->bytes());
-  SHUFFLED_TRY(registration);
   pool->budget_ = &budget;
   pool->memory_ = std::move(*memory);
   pool->arena_ = std::move(*arena);
-  pool->registration_ = std::move(*registration);
+  pool->registration_.emplace(pool->arena_.bytes());
   for (std::size_t i = 0; i < count; ++i) {
     pool->free_.emplace_back(pool->arena_.bytes().subspan(i * buffer_size, buffer_size),
-                             pool->registration_.get());
+                             &*pool->registration_);
   }
   return pool;
 }

@@ -1,10 +1,11 @@
-// The buffers that batches are sent from: one arena, registered once.
+// The buffers that batches are sent from: one arena, which each rail registers once.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -42,8 +43,7 @@ class BufferPool {
   };
 
   // Takes an eighth of the budget, within 4 to 64 buffers.
-  static Result<std::unique_ptr<BufferPool>> create(std::size_t buffer_size, Budget& budget,
-                                                    Registrar& registrar);
+  static Result<std::unique_ptr<BufferPool>> create(std::size_t buffer_size, Budget& budget);
 
   // Flows take turns. Frozen peers keep their buffers until the heartbeat gives up, so a peer gets
   // one only while it holds fewer than are free. When none comes back, a peer that holds none gets
@@ -70,7 +70,7 @@ class BufferPool {
   Budget* budget_ = nullptr;
   Reservation memory_;
   Mapping arena_;
-  std::unique_ptr<Registration> registration_;
+  std::optional<Registration> registration_;
   // Guards all below.
   std::mutex mutex_;
   // Last in, first out: the buffer used last is still in the processor's cache.

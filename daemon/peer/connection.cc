@@ -12,6 +12,12 @@ constexpr int kTicksPerTimeout = 4;
 
 }  // namespace
 
+Status PeerLimits::check_allowed(const asio::ip::address& address) const {
+  if (allowed.contains(address)) return {};
+  return fail(Code::kPermissionDenied, "{} is outside the 'peers.allow' setting",
+              address.to_string());
+}
+
 Connection::Connection(Loop& loop, PeerTable& table, PeerTimeouts timeouts, std::string address)
     : loop_(loop),
       table_(table),
@@ -43,9 +49,13 @@ void Connection::attach(std::shared_ptr<Link> link) {
   });
 }
 
-Status Connection::establish(const wire::Hello& hello) {
+Status Connection::establish(const wire::Hello& own, const wire::Hello& hello) {
   if (closed_) return Failure(*closed_);
   SHUFFLED_TRY(check_hello(hello));
+  // Any local user can run a relay, and have this daemon dial it. It must see no data.
+  const bool is_relayed = own.accepted_at() != hello.accepted_at();
+  if (own.encrypts_bulk() || hello.encrypts_bulk() || is_relayed) link_->encrypt_bulk();
+  needs_rdma_ = own.needs_rdma() || hello.needs_rdma();
   Location peer = from_proto(hello.location());
   if (address_.empty()) address_ = peer.address;
   peer.address = address_;
@@ -95,7 +105,7 @@ Task<Result<Reply>> Connection::call(wire::Frame request, GoesOn goes_on) {
 Task<Status> Connection::receive(Bulk& bulk, Buffer into) {
   if (closed_) co_return Failure(*closed_);
   const Status received = co_await transfer(bulk.receive(into));
-  if (received) table_.transferred(address_, 0, into.bytes.size());
+  if (received) table_.transferred(address_, bulk.route(), 0, into.bytes.size());
   co_return received;
 }
 
@@ -103,7 +113,7 @@ Task<Status> Connection::reply(std::uint64_t call_id, wire::Frame frame, Buffer 
   if (closed_) co_return Failure(*closed_);
   frame.set_call_id(call_id);
   // Counted first, so that the figure is there by the time the peer's client has its bytes.
-  if (!bulk.bytes.empty()) table_.transferred(address_, bulk.bytes.size(), 0);
+  if (!bulk.bytes.empty()) table_.transferred(address_, link_->route(), bulk.bytes.size(), 0);
   co_return co_await transfer(link_->send(frame.SerializeAsString(), bulk));
 }
 
@@ -178,18 +188,17 @@ void Connection::post_frame(wire::Frame frame) {
   }(link_, frame.SerializeAsString()));
 }
 
-// UCX cannot cancel a transfer, so the only deadline for one is the clock closing the connection.
+// Its only deadline is the clock closing the connection.
 Task<Status> Connection::transfer(Task<Status> moving) {
   ++transfers_;
   const Status moved = co_await std::move(moving);
   --transfers_;
-  if (!moved) close(moved.error());
   if (closed_) co_return Failure(*closed_);
   stalled_ticks_ = 0;
   last_call_ = Clock::now();
   // Pings queue behind bulk on a slow link, so a finished transfer is a sign of life too.
-  note_life();
-  co_return Status();
+  if (moved) note_life();
+  co_return moved;
 }
 
 Task<> Connection::keep_time() {

@@ -12,7 +12,8 @@
 #include "daemon/peer/frames.h"
 #include "daemon/peer/patience.h"
 #include "daemon/peer/peer_table.h"
-#include "daemon/transport/transport.h"
+#include "daemon/transport/link.h"
+#include "daemon/transport/subnets.h"
 
 namespace shuffled {
 
@@ -21,6 +22,15 @@ struct PeerTimeouts {
   std::chrono::milliseconds silence = std::chrono::seconds(10);
   // A connection that we dialled is closed after this long without a call.
   std::chrono::milliseconds idle = std::chrono::minutes(5);
+};
+
+// Which of those that have proved themselves are served and dialled.
+struct PeerLimits {
+  Subnets allowed;
+  // On each loop, in each direction.
+  std::size_t most_connections = 4096;
+
+  Status check_allowed(const asio::ip::address& address) const;
 };
 
 // Asked at each beat of a wait, which ends with its failure.
@@ -47,7 +57,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void start(Handlers handlers);
   void attach(std::shared_ptr<Link> link);
   // Completes the handshake.
-  Status establish(const wire::Hello& hello);
+  Status establish(const wire::Hello& own, const wire::Hello& hello);
   Task<Status> wait_until_established(const GoesOn& goes_on);
 
   // An error frame comes back as a failure. With no `goes_on`, it waits while the connection lasts.
@@ -58,8 +68,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Whether the peer has shown life in the last beat or two. It pings one that is quiet.
   bool is_heard();
 
-  // For one that has been replaced. It closes once the calls that it has are done.
-  void retire() { timeouts_.idle = {}; }
   // Fails every call with `reason`. Only the first one counts.
   void close(const Error& reason);
 
@@ -67,6 +75,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const std::string& address() const { return address_; }
   const Link& link() const { return *link_; }
   bool is_established() const { return is_established_; }
+  bool needs_rdma() const { return needs_rdma_; }
   bool is_closed() const { return closed_.has_value(); }
 
  private:
@@ -90,6 +99,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Handlers handlers_;
   std::shared_ptr<Link> link_;
   bool is_established_ = false;
+  bool needs_rdma_ = false;
   std::optional<Error> closed_;
   Signal state_changed_;
 

@@ -8,14 +8,17 @@
 
 namespace shuffled {
 
-wire::Frame hello_frame(const Location& self, const std::vector<std::string>& former_ids) {
+wire::Frame hello_frame(const PeerIdentity& self, const std::string& accepted_at) {
   wire::Frame frame;
   wire::Hello& hello = *frame.mutable_hello();
   hello.set_oldest_protocol(kOldestProtocol);
   hello.set_newest_protocol(kNewestProtocol);
   hello.set_version(kVersion);
-  *hello.mutable_location() = to_proto(self);
-  for (const std::string& id : former_ids | std::views::take(kMostFormerIds)) {
+  *hello.mutable_location() = to_proto(self.location);
+  hello.set_accepted_at(accepted_at);
+  hello.set_encrypts_bulk(self.transport == TransportKind::kTls);
+  hello.set_needs_rdma(self.transport == TransportKind::kRdma);
+  for (const std::string& id : self.former_ids_in_use | std::views::take(kMostFormerIds)) {
     hello.add_former_node_ids(id);
   }
   return frame;

@@ -6,19 +6,27 @@
 
 #include "common/error.h"
 #include "daemon/store/batch.h"
+#include "daemon/transport/transport_kind.h"
 #include "shuffled/peer/v1/peer.pb.h"
 
 namespace shuffled {
 
 namespace wire = peer::v1;
 
-inline constexpr std::uint32_t kOldestProtocol = 1;
-inline constexpr std::uint32_t kNewestProtocol = 1;
+inline constexpr std::uint32_t kOldestProtocol = 2;
+inline constexpr std::uint32_t kNewestProtocol = 2;
 
 // A hello names at most this many former ids.
 inline constexpr int kMostFormerIds = 256;
 
-wire::Frame hello_frame(const Location& self, const std::vector<std::string>& former_ids = {});
+// This daemon, as peers know it.
+struct PeerIdentity {
+  Location location;
+  std::vector<std::string> former_ids_in_use;
+  TransportKind transport = TransportKind::kUcx;
+};
+
+wire::Frame hello_frame(const PeerIdentity& self, const std::string& accepted_at);
 // Fails, naming both sides' versions, if there is no protocol version in common.
 Status check_hello(const wire::Hello& hello);
 

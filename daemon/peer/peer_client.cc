@@ -5,12 +5,15 @@
 #include <boost/asio/use_awaitable.hpp>
 
 #include "common/checksum.h"
-#include "daemon/base/log.h"
+#include "daemon/loop/run_on.h"
 
 namespace shuffled {
 namespace {
 
 using asio::ip::tcp;
+
+// So that an idle peer costs two connections each way, however many loops there are.
+constexpr std::chrono::milliseconds kSpareConnectionIdle = std::chrono::seconds(5);
 
 GoesOn for_at_most(std::chrono::milliseconds time) {
   return [deadline = Clock::now() + time] -> Status {
@@ -35,21 +38,6 @@ Task<Result<tcp::endpoint>> resolve(Loop& loop, const HostPort& address, bool pr
       (preferred == found.end() ? found.begin() : preferred)->endpoint().address(), address.port);
 }
 
-Task<Status> exchange_proofs(Connection& connection, const std::string& key,
-                             const Transcript& transcript) {
-  if (transcript.acceptor_challenge.empty()) {
-    co_return fail(Code::kPermissionDenied, "it has no cluster key, and this daemon needs one");
-  }
-  wire::Frame request;
-  request.mutable_proof()->set_code(proof_of(key, Side::kDialler, transcript));
-  request.mutable_proof()->set_dialled(transcript.dialled);
-  const auto reply = co_await connection.call(request);
-  SHUFFLED_CO_TRY(reply);
-  if (is_proof_of(key, Side::kAcceptor, transcript, reply->frame.proof().code()))
-    co_return Status();
-  co_return fail(Code::kPermissionDenied, "its proof of the cluster key is wrong");
-}
-
 }  // namespace
 
 Failure blame_location(const Location& location, Error error) {
@@ -60,31 +48,26 @@ Failure blame_location(const Location& location, Error error) {
       std::move(error));
 }
 
-PeerClient::PeerClient(Loops& loops, Transport* transport, PeerTable& table, PeerTimeouts timeouts,
-                       const PeerTrust& trust, Location self, const Identity& identity)
-    : loops_(loops),
-      transport_(transport),
-      table_(table),
-      timeouts_(timeouts),
-      trust_(trust),
+PeerClient::PeerClient(Parts parts, PeerIdentity self, PeerTimeouts timeouts)
+    : parts_(parts),
       self_(std::move(self)),
-      identity_(identity),
-      per_loop_(loops.size()) {}
+      timeouts_(timeouts),
+      rdma_(std::make_shared<RdmaReader>(parts.rails, parts.table, timeouts)),
+      per_loop_(parts.loops.size()) {}
 
-void PeerClient::use_direct(Transport& direct, std::vector<std::string> interfaces) {
-  direct_ = &direct;
-  direct_interfaces_ = std::move(interfaces);
+Loop& PeerClient::home_of(const std::string& address) {
+  return parts_.loops[std::hash<std::string>()(address) % parts_.loops.size()];
 }
 
 bool PeerClient::is_local(const Location& location) const {
-  if (location.node_id == self_.node_id) return true;
+  if (location.node_id == self_.location.node_id) return true;
   // A former id is shared with every copy of the directories, so there the address decides.
-  return (location.node_id.empty() || identity_.was(location.node_id)) &&
-         (location.address.empty() || location.address == self_.address);
+  return (location.node_id.empty() || parts_.identity.was(location.node_id)) &&
+         (location.address.empty() || location.address == self_.location.address);
 }
 
 bool PeerClient::may_stand_in_for(const Location& location) const {
-  return std::ranges::contains(identity_.former_ids_in_use, location.node_id);
+  return std::ranges::contains(parts_.identity.former_ids_in_use, location.node_id);
 }
 
 bool PeerClient::hears(Loop& loop, const Location& target, Lane lane) {
@@ -111,7 +94,7 @@ Task<Status> PeerClient::pull(Loop& loop, const Location& source, const Selectio
   if (bulk == nullptr) co_return Status();
   const Status received = co_await answer->connection->receive(*bulk, into.first(bulk->size()));
   if (!received) co_return failure_at(loop, source, received.error());
-  table_.pulled(source.address, Clock::now() - began);
+  parts_.table.pulled(source.address, Clock::now() - began);
   co_return Status();
 }
 
@@ -133,42 +116,42 @@ Task<Result<std::size_t>> PeerClient::probe(Loop& loop, Location source, Buffer 
   co_return blame_location(source, make_error(Code::kDataLoss, "its test bytes arrived damaged"));
 }
 
-Task<> PeerClient::complain(Loop& loop, Location source, std::uint64_t fetch_id,
-                            std::string message) {
+Task<> PeerClient::complain(Location source, std::uint64_t fetch_id, std::string message) {
   wire::Frame request;
   request.mutable_complaint()->set_fetch_id(fetch_id);
   request.mutable_complaint()->set_message(std::move(message));
   source.node_id.clear();
-  const GoesOn goes_on = for_at_most(timeouts_.silence);
-  std::ignore = co_await call(loop, source, Lane::kControl, request, goes_on);
+  Loop& loop = home_of(source.address);
+  std::ignore = co_await run_on(loop, call_patiently(loop, source, std::move(request), {}));
 }
 
-Task<Result<Usage>> PeerClient::remove(Loop& loop, Location target, AppKey app,
+Task<Result<Usage>> PeerClient::remove(Location target, AppKey app,
                                        std::optional<ShuffleId> shuffle, RetryFor retry_for) {
   wire::Frame request;
   *request.mutable_remove()->mutable_app() = to_proto(app);
   if (shuffle) request.mutable_remove()->set_shuffle_id(shuffle->value());
-  const auto reply = co_await call_patiently(loop, target, std::move(request), retry_for);
+  Loop& loop = home_of(target.address);
+  const auto reply =
+      co_await run_on(loop, call_patiently(loop, target, std::move(request), retry_for));
   SHUFFLED_CO_TRY(reply);
   co_return Usage{reply->removed().outputs(), reply->removed().bytes()};
 }
 
-Task<Status> PeerClient::renew(Loop& loop, Location target, AppKey app, RetryFor retry_for) {
+Task<Status> PeerClient::renew(Location target, AppKey app, RetryFor retry_for) {
   wire::Frame request;
   *request.mutable_renew()->mutable_app() = to_proto(app);
-  const auto reply = co_await call_patiently(loop, target, std::move(request), retry_for);
+  Loop& loop = home_of(target.address);
+  const auto reply =
+      co_await run_on(loop, call_patiently(loop, target, std::move(request), retry_for));
   SHUFFLED_CO_TRY(reply);
   co_return Status();
 }
 
 void PeerClient::stop() {
-  for (std::size_t index = 0; index < loops_.size(); ++index) {
-    loops_[index].run_and_wait([&state = per_loop_[index]] {
+  for (std::size_t index = 0; index < parts_.loops.size(); ++index) {
+    parts_.loops[index].run_and_wait([&state = per_loop_[index]] {
       state.is_stopped = true;
       for (const auto& [key, connection] : std::exchange(state.connections, {})) {
-        state.in_passing.insert(connection);
-      }
-      for (const auto& connection : std::exchange(state.in_passing, {})) {
         connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
       }
     });
@@ -188,10 +171,10 @@ Task<Result<wire::Frame>> PeerClient::call_patiently(Loop& loop, const Location&
     answer = co_await call(loop, at, Lane::kControl, request, goes_on);
   }
   if (answer) co_return std::move(answer->reply.frame);
-  if (transport_ != nullptr && !is_absence(answer.error())) co_return Failure(answer.error());
+  if (parts_.door != nullptr && !is_absence(answer.error())) co_return Failure(answer.error());
   // The caller has done the same here.
   if (may_stand_in_for(target)) co_return wire::Frame();
-  const auto copy = table_.whereabouts().elsewhere(target);
+  const auto copy = parts_.table.whereabouts().elsewhere(target);
   if (!copy || copy->is_the_node) co_return Failure(answer.error());
   patience = Patience(std::chrono::milliseconds(0));
   at.address = copy->address;
@@ -201,7 +184,7 @@ Task<Result<wire::Frame>> PeerClient::call_patiently(Loop& loop, const Location&
 }
 
 std::optional<Whereabouts::Sighting> PeerClient::elsewhere(const Location& target, Lane lane) {
-  const auto other = table_.whereabouts().elsewhere(target);
+  const auto other = parts_.table.whereabouts().elsewhere(target);
   return other && (other->is_the_node || lane == Lane::kBulk) ? other : std::nullopt;
 }
 
@@ -223,7 +206,7 @@ Task<Result<PeerClient::Answer>> PeerClient::call(Loop& loop, const Location& ta
   other = elsewhere(target, lane);
   if (!other) co_return at_home;
   // Now, so that those who wait for it listen there.
-  table_.whereabouts().note_absent(target);
+  parts_.table.whereabouts().note_absent(target);
   auto answer = co_await call_at(loop, target, other->address, lane, request, goes_on);
   co_return settles(*other, answer) ? std::move(answer) : std::move(at_home);
 }
@@ -246,7 +229,14 @@ Task<Result<PeerClient::Answer>> PeerClient::call_at(Loop& loop, const Location&
     if (!established) {
       co_return failure_at(loop, target, fail_in("cannot connect", established.error()).error());
     }
-    auto reply = co_await connection->call(request, goes_on);
+    if (lane == Lane::kBulk && self_.transport == TransportKind::kRdma &&
+        parts_.rails.open().empty()) {
+      co_return fail(Code::kUnavailable,
+                     "'transport' is \"rdma\", and this node has no RDMA port in use");
+    }
+    Task<Result<Reply>> asking = lane == Lane::kBulk ? rdma_->call(connection, request, goes_on)
+                                                     : connection->call(request, goes_on);
+    auto reply = co_await std::move(asking);
     if (reply) co_return Answer{connection, std::move(*reply)};
     if (!may_retry || !connection->is_closed()) co_return failure_at(loop, target, reply.error());
   }
@@ -275,90 +265,49 @@ Result<std::shared_ptr<Connection>> PeerClient::connection_to(Loop& loop,
   }
   auto parsed = HostPort::parse(address);
   SHUFFLED_TRY(parsed);
-  if (transport_ == nullptr) {
+  if (parts_.door == nullptr) {
     return fail(
         Code::kFailedPrecondition,
         "cannot reach {}: this daemon has no listen address, so it serves its own node only",
         address);
   }
-  if (state.connections.size() >= trust_.most_connections) {
+  if (state.connections.size() >= parts_.limits.most_connections) {
     return fail(Code::kResourceExhausted,
                 "cannot reach {}: a worker has the {} connections that the 'limits.peers' setting "
                 "allows",
-                address, trust_.most_connections);
+                address, parts_.limits.most_connections);
   }
-  auto connection = state.connections[key] = new_connection(loop, address, lane);
-  loop.spawn(connect(connection, std::move(*parsed), lane));
-  return connection;
-}
-
-std::shared_ptr<Connection> PeerClient::new_connection(Loop& loop, const std::string& address,
-                                                       Lane lane) {
-  auto connection = std::make_shared<Connection>(loop, table_, timeouts_, address);
-  const auto forget = [&state = per_loop_[loop.index()], key = std::pair(address, lane),
-                       connection](const Error& /*reason*/) {
-    if (state.in_passing.erase(connection) == 0) state.connections.erase(key);
-  };
-  connection->start({.on_closed = forget});
+  PeerTimeouts timeouts = timeouts_;
+  if (lane == Lane::kBulk && &loop != &home_of(address)) {
+    timeouts.idle = std::min(timeouts.idle, kSpareConnectionIdle);
+  }
+  auto connection = std::make_shared<Connection>(loop, parts_.table, timeouts, address);
+  state.connections[key] = connection;
+  connection->start({.on_closed = [&state, key](const Error&) { state.connections.erase(key); }});
+  loop.spawn(connect(connection, std::move(*parsed)));
   return connection;
 }
 
 // A closed connection may have outlived this object, so that is checked after each wait.
-Task<> PeerClient::connect(std::shared_ptr<Connection> connection, HostPort address, Lane lane) {
+Task<> PeerClient::connect(std::shared_ptr<Connection> connection, HostPort address) {
   if (connection->is_closed()) co_return;
   const auto endpoint =
-      co_await resolve(connection->loop(), address, self_.address.starts_with('['));
+      co_await resolve(connection->loop(), address, self_.location.address.starts_with('['));
   if (!endpoint) connection->close(endpoint.error());
   if (connection->is_closed()) co_return;
-  const auto direct_port = co_await shake_hands(*connection, *transport_, *endpoint);
-  if (!direct_port) connection->close(direct_port.error());
-  if (connection->is_closed() || lane != Lane::kBulk || *direct_port == 0) co_return;
-  const Route route = connection->link().route();
-  if (route.transport == "tcp" && std::ranges::contains(direct_interfaces_, route.device)) {
-    co_await move_to_direct(connection, {endpoint->address(), *direct_port});
-  }
+  const Status connected = co_await shake_hands(*connection, *endpoint);
+  if (!connected) connection->close(connected.error());
 }
 
-// Pulls go by UCX meanwhile, so a port that a firewall hides costs only speed.
-Task<> PeerClient::move_to_direct(std::shared_ptr<Connection> current, tcp::endpoint port) {
-  PerLoop& state = per_loop_[current->loop().index()];
-  const auto direct = new_connection(current->loop(), current->address(), Lane::kBulk);
-  state.in_passing.insert(direct);
-  const auto connected = co_await shake_hands(*direct, *direct_, port);
-  if (!connected && !current->is_closed()) {
-    log::warning("peer {} is not reached on its port {}, so pulls are slower: {}",
-                 current->address(), port.port(), connected.error().message);
-  }
-  if (!connected || current->is_closed()) {
-    direct->close(make_error(Code::kCancelled, "it is not needed"));
-    co_return;
-  }
-  state.in_passing.erase(direct);
-  state.in_passing.insert(current);
-  state.connections[{current->address(), Lane::kBulk}] = direct;
-  current->retire();
-}
-
-Task<Result<std::uint16_t>> PeerClient::shake_hands(Connection& connection, Transport& transport,
-                                                    tcp::endpoint address) {
-  SHUFFLED_CO_TRY(trust_.check_allowed(address.address()));
-  const std::vector<std::string> keys = trust_.keys.all();
-  auto link = transport.dial(connection.loop(), address);
+Task<Status> PeerClient::shake_hands(Connection& connection, tcp::endpoint address) {
+  SHUFFLED_CO_TRY(parts_.limits.check_allowed(address.address()));
+  auto link = parts_.door->dial(connection.loop(), address);
   SHUFFLED_CO_TRY(link);
   connection.attach(std::move(*link));
-  wire::Frame hello = hello_frame(self_, identity_.former_ids_in_use);
-  if (!keys.empty()) hello.mutable_hello()->set_challenge(new_challenge());
+  const wire::Frame hello = hello_frame(self_, connection.link().accepted_at());
   const auto reply = co_await connection.call(hello);
   SHUFFLED_CO_TRY(reply);
-  if (!keys.empty()) {
-    const Transcript transcript{
-        hello.hello().challenge(), reply->frame.hello().challenge(),
-        HostPort{address.address().to_string(), address.port()}.to_string()};
-    const Status proved = co_await exchange_proofs(connection, keys.front(), transcript);
-    SHUFFLED_CO_TRY(proved);
-  }
-  SHUFFLED_CO_TRY(connection.establish(reply->frame.hello()));
-  co_return static_cast<std::uint16_t>(reply->frame.hello().direct_port());
+  co_return connection.establish(hello.hello(), reply->frame.hello());
 }
 
 }  // namespace shuffled

@@ -10,11 +10,8 @@ namespace {
 
 // Far above what a daemon's own budget lets it ask for at once.
 constexpr std::size_t kMaxQueuedPulls = 16384;
-constexpr std::size_t kMostProbes = 8;
-constexpr std::size_t kMostRequestsInHandshake = 8;
-constexpr std::ptrdiff_t kMostHandshakesOfOneHost = 256;
-// From outside the allowed subnets. They are kept only to be told so.
-constexpr std::ptrdiff_t kMostOutsiders = 16;
+constexpr std::size_t kMostProbes = 32;
+constexpr std::size_t kMostHandshakes = 1024;
 
 void log_failed_fetch(const Connection& reader, std::uint64_t fetch_id, const std::string& why) {
   log::failure(std::format("error id {}: a fetch by peer {} failed: {:.2000}",
@@ -25,79 +22,54 @@ void log_failed_fetch(const Connection& reader, std::uint64_t fetch_id, const st
 
 struct PeerServer::Session {
   std::shared_ptr<Connection> connection;
-  Greeter greeter;
+  asio::ip::address from;
+  std::uint64_t arrival;
   std::string node_id;
-  std::size_t greetings = 0;
   std::size_t queued_pulls = 0;
   std::size_t probes = 0;
 };
 
-PeerServer::PeerServer(Parts parts, PeerTimeouts timeouts) : parts_(parts), timeouts_(timeouts) {
+PeerServer::PeerServer(Parts parts, PeerIdentity self, PeerTimeouts timeouts)
+    : parts_(parts), self_(std::move(self)), timeouts_(timeouts) {
   for (std::size_t index = 0; index < parts.loops.size(); ++index) {
     per_loop_.emplace_back(parts.loops[index]);
   }
 }
 
-void PeerServer::start(const PeerIdentity& self) {
-  for (std::size_t index = 0; index < per_loop_.size(); ++index) {
-    parts_.loops[index].run_and_wait([&] {
-      per_loop_[index].self = self;
-      per_loop_[index].changed.notify_all();
-    });
-  }
-}
-
 void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from) {
   PerLoop& state = per_loop_[loop.index()];
-  if (const Status room = check_room(state, from); !room) {
-    log_refusal(state, from, room.error());
-    link->close();
-    return;
+  // The oldest gives way, so that nobody can keep a peer out by holding connections open.
+  if (state.newcomers.size() >= kMostHandshakes) {
+    const auto oldest = state.newcomers.begin()->second;
+    oldest->close(make_error(Code::kUnavailable, "too many handshakes are unfinished"));
   }
   auto connection = std::make_shared<Connection>(loop, parts_.table, timeouts_, "");
-  auto session = std::make_shared<Session>(connection, Greeter(parts_.trust, from));
-  state.connections.emplace(connection, from);
+  auto session = std::make_shared<Session>(connection, from, ++state.arrivals);
+  state.connections.insert(connection);
+  state.newcomers.emplace(session->arrival, connection);
   connection->start({
       .on_request =
           [this, session, &state, &loop](wire::Frame request) {
-            // Replies would otherwise pile up without bound for a stranger that reads none.
-            if (!session->connection->is_established() &&
-                ++session->greetings > kMostRequestsInHandshake) {
-              session->connection->close(make_error(Code::kPermissionDenied, "no valid handshake"));
-              return;
-            }
             ++state.requests;
             loop.spawn(serve(session, std::move(request)));
           },
       .on_closed =
-          [&state, connection, from](const Error& reason) {
-            if (reason.code == Code::kPermissionDenied) log_refusal(state, from, reason);
-            state.connections.erase(connection);
+          [this, &state, session](const Error& reason) {
+            if (reason.code == Code::kPermissionDenied) {
+              parts_.table.refused(session->from.to_string(), reason.message);
+            }
+            state.connections.erase(session->connection);
+            state.newcomers.erase(session->arrival);
           },
   });
   connection->attach(std::move(link));
-}
-
-// Nobody who has yet to be believed can take the places of those who are.
-Status PeerServer::check_room(const PerLoop& state, const asio::ip::address& from) const {
-  const PeerTrust& trust = parts_.trust;
-  if (state.connections.size() >= trust.most_connections) {
-    return fail(Code::kResourceExhausted, "'limits.peers' is reached");
-  }
-  const bool is_outsider = !trust.allowed.contains(from);
-  const auto rivals = std::ranges::count_if(state.connections, [&](const auto& entry) {
-    return !entry.first->is_established() &&
-           (is_outsider ? !trust.allowed.contains(entry.second) : entry.second == from);
-  });
-  if (rivals < (is_outsider ? kMostOutsiders : kMostHandshakesOfOneHost)) return {};
-  return fail(Code::kResourceExhausted, "too many handshakes are unfinished");
 }
 
 void PeerServer::stop() {
   // All first, since one loop's pulls may be waiting for buffers that another's connection holds.
   for (std::size_t index = 0; index < per_loop_.size(); ++index) {
     parts_.loops[index].run_and_wait([&state = per_loop_[index]] {
-      for (const auto& [connection, from] : auto(state.connections)) {
+      for (const auto& connection : auto(state.connections)) {
         connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
       }
     });
@@ -113,10 +85,8 @@ Task<> PeerServer::drain(PerLoop& state) {
 
 Task<> PeerServer::serve(std::shared_ptr<Session> session, wire::Frame request) {
   PerLoop& state = per_loop_[session->connection->loop().index()];
-  while (!state.self) co_await state.changed.wait();
-  Task<Status> answering = session->connection->is_established()
-                               ? answer(*session, request, state.self->location)
-                               : greet(*session, request, state);
+  Task<Status> answering =
+      session->connection->is_established() ? answer(*session, request) : greet(*session, request);
   const Status answered = co_await std::move(answering);
   if (!answered) {
     std::ignore =
@@ -125,26 +95,26 @@ Task<> PeerServer::serve(std::shared_ptr<Session> session, wire::Frame request) 
   if (--state.requests == 0) state.changed.notify_all();
 }
 
-// A stranger must not be able to fill the log.
-void PeerServer::log_refusal(PerLoop& state, const asio::ip::address& from, const Error& reason) {
-  if (Clock::now() < state.quiet_until) return;
-  state.quiet_until = Clock::now() + std::chrono::seconds(1);
-  log::warning("refused a peer at {}: {:.300}", from.to_string(), reason.message);
-}
-
-Task<Status> PeerServer::greet(Session& session, const wire::Frame& request, PerLoop& state) {
-  auto reply = session.greeter.answer(request, state.self.value());
-  if (!reply) log_refusal(state, session.greeter.from(), reply.error());
-  SHUFFLED_CO_TRY(reply);
-  if (const wire::Hello* peer = session.greeter.peer()) {
-    SHUFFLED_CO_TRY(session.connection->establish(*peer));
-    session.node_id = peer->location().node_id();
+Task<Status> PeerServer::greet(Session& session, const wire::Frame& request) {
+  PerLoop& state = per_loop_[session.connection->loop().index()];
+  Status allowed = parts_.limits.check_allowed(session.from);
+  if (state.connections.size() - state.newcomers.size() >= parts_.limits.most_connections) {
+    allowed = fail(Code::kResourceExhausted, "'limits.peers' is reached");
   }
-  co_return co_await session.connection->reply(request.call_id(), std::move(*reply));
+  if (!allowed) {
+    parts_.table.refused(session.from.to_string(), allowed.error().message);
+    co_return fail_in(self_.location.address + " refuses the connection", allowed.error());
+  }
+  if (!request.has_hello()) co_return fail(Code::kFailedPrecondition, "a hello must come first");
+  wire::Frame reply = hello_frame(self_, session.connection->link().accepted_at());
+  SHUFFLED_CO_TRY(session.connection->establish(reply.hello(), request.hello()));
+  state.newcomers.erase(session.arrival);
+  session.node_id = request.hello().location().node_id();
+  co_return co_await session.connection->reply(request.call_id(), std::move(reply));
 }
 
-Task<Status> PeerServer::answer(Session& session, const wire::Frame& request,
-                                const Location& self) {
+Task<Status> PeerServer::answer(Session& session, const wire::Frame& request) {
+  const Location& self = self_.location;
   Connection& connection = *session.connection;
   const std::string& meant_for = request.node_id();
   // Its data may be whole elsewhere, so no loss is claimed.
@@ -207,7 +177,9 @@ Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request
   if (connection.is_closed()) co_return fail(Code::kUnavailable, "the connection was lost");
 
   Buffer buffer = loan->buffer();
-  const auto splices = connection.link().takes_splices() ? std::make_shared<Splices>() : nullptr;
+  buffer.owner = loan;
+  const bool may_splice = connection.link().takes_splices() && !request.has_landing();
+  const auto splices = may_splice ? std::make_shared<Splices>() : nullptr;
   buffer.splices = splices.get();
   const std::size_t room = std::min<std::size_t>(buffer.bytes.size(), request.pull().capacity());
   auto gather = [&store = parts_.store, selection = std::move(*selection), loan, room, splices] {
@@ -215,14 +187,50 @@ Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request
   };
   const auto layout =
       co_await parts_.disk.readers.compute(connection.loop(), flow, std::move(gather));
-  // A job that has finished has let go of its share.
-  if (!layout && loan.use_count() > 1) loan->write_off();
+  // A job that has finished has let go of its share, which leaves the two that are here.
+  if (!layout && loan.use_count() > 2) loan->write_off();
   SHUFFLED_CO_TRY(layout);
   parts_.counters.served_bytes += layout->data_size;
   if (splices) parts_.counters.spliced_bytes += splices->size();
-  step.emplace(parts_.counters.sending);
-  co_return co_await connection.reply(request.call_id(), pulled_frame(*layout),
-                                      buffer.first(layout->total_size()));
+  const Buffer batch = buffer.first(layout->total_size());
+  co_return co_await reply_with_bulk(connection, request, pulled_frame(*layout), batch);
+}
+
+Task<Status> PeerServer::reply_with_bulk(Connection& connection, const wire::Frame& request,
+                                         wire::Frame reply, Buffer bulk) {
+  if (request.has_landing() && !bulk.bytes.empty()) {
+    const auto transport = co_await send_by_rdma(connection.address(), request.landing(), bulk);
+    wire::ByRdma& by_rdma = *reply.mutable_by_rdma();
+    by_rdma.set_size(bulk.bytes.size());
+    transport ? by_rdma.set_transport(*transport) : by_rdma.set_problem(transport.error().message);
+    if (transport || connection.needs_rdma()) {
+      co_return co_await connection.reply(request.call_id(), std::move(reply));
+    }
+  } else if (connection.needs_rdma() && !bulk.bytes.empty()) {
+    co_return fail(Code::kFailedPrecondition,
+                   "a 'transport' of \"rdma\" allows no other way, and the reader has no RDMA port "
+                   "in use; run `shuffle-ctl doctor` there");
+  }
+  const Stage::Step step(parts_.counters.sending);
+  co_return co_await connection.reply(request.call_id(), std::move(reply), bulk);
+}
+
+// The rail keeps the buffer until the reader has it.
+Task<Result<std::string>> PeerServer::send_by_rdma(const std::string& peer,
+                                                   const wire::Landing& landing, Buffer bulk) {
+  const auto rail = parts_.rails.facing(landing.network(), landing.rank());
+  if (!rail) co_return fail(Code::kUnavailable, "the peer has no RDMA port in use");
+  if (landing.ticket_size() != 2) co_return fail(Code::kInvalidArgument, "a malformed ticket");
+  const Rail::Ticket ticket{landing.ticket(0), landing.ticket(1)};
+  Rail::Sent done = [&table = parts_.table, peer, port = rail->plan().port,
+                     size = bulk.bytes.size(),
+                     step = std::make_unique<Stage::Step>(parts_.counters.sending)](
+                        const Result<std::string>& by) {
+    by ? table.transferred(peer, {*by, port, true}, size, 0)
+       : table.rdma_failed(peer, port, by.error().message);
+  };
+  const auto transport = co_await rail->send(landing.worker(), ticket, bulk, std::move(done));
+  co_return transport ? transport : fail_in("at the peer", transport.error());
 }
 
 Task<Status> PeerServer::answer_probe(Session& session, const wire::Frame& request) {
@@ -231,17 +239,17 @@ Task<Status> PeerServer::answer_probe(Session& session, const wire::Frame& reque
   }
   ++session.probes;
   Connection& connection = *session.connection;
-  const auto loan = co_await parts_.buffers.take(connection.loop(), session.node_id, Flow{0});
-  const Buffer buffer = loan->buffer().first(
-      std::min({loan->buffer().bytes.size(), std::size_t{request.probe().size()}, kMiB}));
-  // All of them, since the buffer holds what some app last sent.
+  // Not a send buffer: on a dead fabric, tests would hold all of those until they time out.
+  const auto bytes =
+      std::make_shared<std::vector<std::byte>>(std::min<std::size_t>(request.probe().size(), kMiB));
+  const Buffer buffer{.bytes = *bytes, .owner = bytes};
   std::ranges::generate(buffer.bytes, [state = random_value<std::uint32_t>()]() mutable {
     state = state * 1664525 + 1013904223;
     return static_cast<std::byte>(state >> 24U);
   });
   wire::Frame reply;
   reply.mutable_probe()->set_checksum(checksum_of(buffer.bytes));
-  const Status sent = co_await connection.reply(request.call_id(), std::move(reply), buffer);
+  const Status sent = co_await reply_with_bulk(connection, request, std::move(reply), buffer);
   --session.probes;
   co_return sent;
 }

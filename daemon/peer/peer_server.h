@@ -3,14 +3,14 @@
 
 #include <map>
 #include <memory>
-#include <vector>
+#include <set>
 
 #include "daemon/base/statistics.h"
 #include "daemon/loop/blocking_pool.h"
 #include "daemon/peer/buffer_pool.h"
 #include "daemon/peer/connection.h"
-#include "daemon/peer/greeter.h"
 #include "daemon/store/store.h"
+#include "daemon/transport/rails.h"
 
 namespace shuffled {
 
@@ -23,13 +23,12 @@ class PeerServer {
     BufferPool& buffers;
     PeerTable& table;
     Counters& counters;
-    const PeerTrust& trust;
+    const PeerLimits& limits;
+    const Rails& rails;
   };
 
-  PeerServer(Parts parts, PeerTimeouts timeouts);
+  PeerServer(Parts parts, PeerIdentity self, PeerTimeouts timeouts);
 
-  // Requests wait for this, since the port is not known until the transport listens.
-  void start(const PeerIdentity& self);
   // Call it on `loop`.
   void accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from);
   // Closes every connection, and blocks until their requests have ended.
@@ -40,26 +39,29 @@ class PeerServer {
   struct PerLoop {
     explicit PerLoop(Loop& loop) : changed(loop) {}
 
-    std::optional<PeerIdentity> self;
-    Deadline quiet_until;
-    // With the address that each came from.
-    std::map<std::shared_ptr<Connection>, asio::ip::address> connections;
+    std::set<std::shared_ptr<Connection>> connections;
+    // Those of them that have yet to say hello, in the order of their arrival.
+    std::map<std::uint64_t, std::shared_ptr<Connection>> newcomers;
+    std::uint64_t arrivals = 0;
     std::size_t requests = 0;
     Signal changed;
   };
 
-  Status check_room(const PerLoop& state, const asio::ip::address& from) const;
   Task<> serve(std::shared_ptr<Session> session, wire::Frame request);
-  Task<Status> greet(Session& session, const wire::Frame& request, PerLoop& state);
-  Task<Status> answer(Session& session, const wire::Frame& request, const Location& self);
+  Task<Status> greet(Session& session, const wire::Frame& request);
+  Task<Status> answer(Session& session, const wire::Frame& request);
   Task<Status> answer_pull(Session& session, const wire::Frame& request);
   Task<Status> send_batch(Session& session, const wire::Frame& request);
   Task<Status> answer_probe(Session& session, const wire::Frame& request);
   Task<Status> answer_remove(Connection& connection, const wire::Frame& request);
-  static void log_refusal(PerLoop& state, const asio::ip::address& from, const Error& reason);
+  Task<Status> reply_with_bulk(Connection& connection, const wire::Frame& request,
+                               wire::Frame reply, Buffer bulk);
+  Task<Result<std::string>> send_by_rdma(const std::string& peer, const wire::Landing& landing,
+                                         Buffer bulk);
   static Task<> drain(PerLoop& state);
 
   Parts parts_;
+  PeerIdentity self_;
   PeerTimeouts timeouts_;
   std::deque<PerLoop> per_loop_;
 };

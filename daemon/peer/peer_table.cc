@@ -18,15 +18,23 @@ Traffic* entry_in(TrafficByName& all, const std::string& name) {
 
 }  // namespace
 
+std::string PeerStatus::rdma_problem() const {
+  std::string text;
+  for (const auto& [port, why] : rdma_problems) {
+    text += std::format("{}{}: {}", text.empty() ? "" : "; ", port, why);
+  }
+  return text;
+}
+
 void PeerTable::connected(const Location& peer, const std::string& version, const Route& route) {
   const std::scoped_lock lock(mutex_);
   PeerStatus& status = entry_for(peer.address);
   if (status.connections++ == 0) {
-    log::info("peer {} is connected by {} on {}", peer.address, route.transport, route.device);
+    log::info("peer {} is connected on {}", peer.address, route.device);
+    status.route = route;
   }
   status.location = peer;
   status.version = version;
-  status.route = route;
   status.last_error.clear();
 }
 
@@ -40,10 +48,41 @@ void PeerTable::disconnected(const std::string& address, bool was_connected,
   status.last_error = reason;
 }
 
-void PeerTable::transferred(const std::string& address, std::uint64_t sent,
+void PeerTable::rdma_failed(const std::string& address, const std::string& port,
+                            const std::string& why) {
+  const std::scoped_lock lock(mutex_);
+  PeerStatus& status = entry_for(address);
+  if (status.route.rdma) status.route.device.clear();
+  if (!status.rdma_problems.insert_or_assign(port, why).second) return;
+  ++rdma_failures_;
+  log::warning("RDMA with peer {} is set aside on {}, to be tried later: {}", address, port, why);
+}
+
+void PeerTable::refused(const std::string& ip, const std::string& why) {
+  const std::scoped_lock lock(mutex_);
+  if (Clock::now() - refused_at_ < std::chrono::seconds(1)) return;
+  refused_at_ = Clock::now();
+  refusal_ = std::format("refused a peer at {}: {:.400}", ip, why);
+  log::warning("{}", refusal_);
+}
+
+std::string PeerTable::recent_refusal() const {
+  const std::scoped_lock lock(mutex_);
+  return Clock::now() - refused_at_ < std::chrono::minutes(10) ? refusal_ : "";
+}
+
+void PeerTable::transferred(const std::string& address, const Route& route, std::uint64_t sent,
                             std::uint64_t received) {
   const std::scoped_lock lock(mutex_);
   PeerStatus& status = entry_for(address);
+  if (!route.rdma || !status.route.rdma || status.route.device.empty()) {
+    status.route = route;
+  } else if (!status.route.device.contains(route.device)) {
+    status.route.device += "+" + route.device;
+  }
+  if (status.rdma_problems.erase(route.device) > 0) {
+    log::info("RDMA with peer {} works again on {}", address, route.device);
+  }
   status.sent_bytes += sent;
   status.received_bytes += received;
   for (Traffic* traffic : traffic_of(status)) {

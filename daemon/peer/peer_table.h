@@ -11,7 +11,7 @@
 
 #include "daemon/base/stage.h"
 #include "daemon/peer/whereabouts.h"
-#include "daemon/transport/transport.h"
+#include "daemon/transport/link.h"
 
 namespace shuffled {
 
@@ -25,7 +25,12 @@ struct PeerStatus {
   std::uint64_t pulls = 0;
   std::chrono::nanoseconds pull_time{};
   std::string last_error;
+  // By RDMA port, until it next carries a batch.
+  std::map<std::string, std::string> rdma_problems;
   Deadline last_change;
+
+  // "PORT: reason" for each, or empty.
+  std::string rdma_problem() const;
 };
 
 // It only grows, and is never forgotten.
@@ -44,12 +49,19 @@ class PeerTable {
   void connected(const Location& peer, const std::string& version, const Route& route);
   // `reason` is empty for a connection that was only idle.
   void disconnected(const std::string& address, bool was_connected, const std::string& reason);
-  void transferred(const std::string& address, std::uint64_t sent, std::uint64_t received);
+  void transferred(const std::string& address, const Route& route, std::uint64_t sent,
+                   std::uint64_t received);
+  void rdma_failed(const std::string& address, const std::string& port, const std::string& why);
+  // Of somebody who dialled this daemon. It is logged, but a stranger cannot fill the log.
+  void refused(const std::string& ip, const std::string& why);
   void pulled(const std::string& address, std::chrono::nanoseconds time);
 
   Whereabouts& whereabouts() { return whereabouts_; }
 
   std::vector<PeerStatus> snapshot() const;
+  // The latest, or empty if there was none in the last ten minutes.
+  std::string recent_refusal() const;
+  std::uint64_t rdma_failures() const { return rdma_failures_; }
   void read_traffic(const std::function<void(const TrafficByName& by_peer,
                                              const TrafficByName& by_transport)>& read) const;
 
@@ -58,11 +70,14 @@ class PeerTable {
   std::array<Traffic*, 2> traffic_of(const PeerStatus& status);
 
   Whereabouts whereabouts_;
+  Counter rdma_failures_ = 0;
   // Guards all below.
   mutable std::mutex mutex_;
   std::map<std::string, PeerStatus> peers_;
   TrafficByName by_peer_;
   TrafficByName by_transport_;
+  std::string refusal_;
+  Deadline refused_at_;
 };
 
 }  // namespace shuffled

@@ -12,7 +12,7 @@ TEST_CASE("traffic keeps a bounded number of names, and loses no byte") {
     for (int peer = 0; peer < 300; ++peer) {
       const Location location{std::format("10.0.0.1:{}", peer)};
       table.connected(location, "1", {"tcp"});
-      table.transferred(location.address, 10, 1);
+      table.transferred(location.address, {"tcp"}, 10, 1);
     }
   }
   table.read_traffic([](const TrafficByName& by_peer, const TrafficByName& by_transport) {

@@ -1,37 +1,42 @@
-// Memory that a transport can move bytes from and into.
+// Memory that bulk bytes move from and into.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <mutex>
+#include <string>
 
-#include "common/error.h"
 #include "common/types.h"
 
 namespace shuffled {
 
 class Splices;
 
-// Keeps memory known to the network device. It must outlive every transfer that uses it, and must
-// not outlive its transport.
-class Registration {
- public:
-  virtual ~Registration() = default;
+// Long-lived memory. Each rail registers all of it when it first needs some.
+struct Registration {
+  struct Handle {
+    const void* context = nullptr;
+    std::shared_ptr<void> memory;
+  };
+
+  explicit Registration(MutableBytes all) : bytes(all) {}
+
+  const MutableBytes bytes;
+  // Guards handles, which are by RDMA port.
+  std::mutex mutex;
+  std::map<std::string, Handle> handles;
 };
 
 struct Buffer {
   MutableBytes bytes;
-  // Without one, the transport registers the bytes for each transfer, which is slow.
-  const Registration* registration = nullptr;
+  // Without one, a rail registers the bytes for each transfer, which is slow.
+  Registration* registration = nullptr;
   // Bytes that take the place of some of these. Only for sending, on a link that takes them.
   const Splices* splices = nullptr;
+  // Keeps the bytes from any other use. A rail needs it, since its transfers cannot be cancelled.
+  std::shared_ptr<void> owner;
 
-  Buffer first(std::size_t size) const { return {bytes.first(size), registration, splices}; }
-};
-
-class Registrar {
- public:
-  virtual ~Registrar() = default;
-  // Safe from any thread. It may block while pages are pinned.
-  virtual Result<std::unique_ptr<Registration>> register_memory(MutableBytes memory) = 0;
+  Buffer first(std::size_t size) const { return {bytes.first(size), registration, splices, owner}; }
 };
 
 }  // namespace shuffled

@@ -16,7 +16,6 @@
 namespace shuffled {
 namespace {
 
-namespace fs = std::filesystem;
 namespace ip = boost::asio::ip;
 
 std::optional<ip::address> parse_ip(const std::string& text) {
@@ -32,26 +31,6 @@ std::string numeric_host(const sockaddr& address) {
   return text.data();
 }
 
-std::vector<fs::path> entries_of(const fs::path& directory) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(directory, error); entry != end(entry);
-       entry.increment(error)) {
-    entries.push_back(*entry);
-  }
-  std::ranges::sort(entries);
-  return entries;
-}
-
-std::string first_line(const fs::path& path) {
-  const std::string text = read_file(path).value_or("");
-  return text.substr(0, text.find('\n'));
-}
-
-std::string port_name(const fs::path& device, const fs::path& port) {
-  return std::format("{}:{}", device.filename().string(), port.filename().string());
-}
-
 using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
 // Null if the name is not known.
@@ -62,17 +41,19 @@ AddressList look_up(const std::string& name) {
   return {is_known ? list : nullptr, ::freeaddrinfo};
 }
 
-bool port_serves(const fs::path& port, const std::string& interface, const fs::path& sysfs) {
-  if (first_line(port / "link_layer") == "Ethernet") {
-    return std::ranges::any_of(entries_of(port / "gid_attrs/ndevs"),
-                               [&](const fs::path& gid) { return first_line(gid) == interface; });
-  }
-  // An IPoIB interface shares its PCI device with the adapter, and numbers its port from 0.
-  const fs::path net = sysfs / "class/net" / interface;
-  std::error_code missing;
-  return fs::equivalent(net / "device", port / "../../device", missing) &&
-         std::to_string(std::strtol(first_line(net / "dev_port").c_str(), nullptr, 10) + 1) ==
-             port.filename();
+const RdmaPort::Use* use_by(const InterfaceAddress& address, const RdmaPort& port) {
+  const auto found = std::ranges::find_if(port.uses, [&](const RdmaPort::Use& use) {
+    return use.interface == address.interface && (use.ip.empty() || use.ip == address.ip);
+  });
+  return found == port.uses.end() ? nullptr : &*found;
+}
+
+// An EFA device has no interface, and goes with any.
+bool has_rdma(const InterfaceAddress& address, const Machine& machine) {
+  return std::ranges::any_of(machine.rdma_ports, [&](const RdmaPort& port) {
+    const bool is_efa = port.fabric == RdmaPort::Fabric::kEfa && port.is_active();
+    return is_efa ? !address.is_loopback : use_by(address, port) != nullptr;
+  });
 }
 
 int prefix_length_of(const sockaddr& mask) {
@@ -85,19 +66,14 @@ int prefix_length_of(const sockaddr& mask) {
   return length;
 }
 
-void add_devices(Binding& binding, const InterfaceAddress& owner) {
-  binding.ips.push_back(owner.ip);
+void add_interface(Binding& binding, const InterfaceAddress& owner) {
   binding.subnets.push_back(std::format("{}/{}", owner.ip, owner.prefix_length));
-  if (std::ranges::contains(binding.devices, owner.interface)) return;
-  binding.devices.insert(binding.devices.end(), owner.rdma_ports.begin(), owner.rdma_ports.end());
-  binding.devices.push_back(owner.interface);
-  binding.has_rdma = binding.has_rdma || !owner.rdma_ports.empty();
+  binding.interfaces.push_back(owner.interface);
 }
 
 Binding bind_to(const InterfaceAddress& owner, const std::string& address) {
   Binding binding{.address = {address}, .reachable_ip = address, .interface = owner.interface};
-  add_devices(binding, owner);
-  binding.ips = {address};
+  add_interface(binding, owner);
   return binding;
 }
 
@@ -111,14 +87,14 @@ std::optional<Binding> bind_to_ip(const ip::address& wanted,
     if (address == wanted || (local.is_loopback && wanted.is_loopback())) {
       return bind_to(local, wanted.to_string());
     }
-    add_devices(everywhere, local);
+    add_interface(everywhere, local);
     if (everywhere.reachable_ip.empty() ||
         ip::make_address(everywhere.reachable_ip).is_loopback()) {
       everywhere.reachable_ip = local.ip;
       everywhere.interface = local.interface;
     }
   }
-  if (!wanted.is_unspecified() || everywhere.devices.empty()) return std::nullopt;
+  if (!wanted.is_unspecified() || everywhere.interfaces.empty()) return std::nullopt;
   return everywhere;
 }
 
@@ -135,12 +111,12 @@ std::optional<Binding> bind_to_host_name(const std::string& name,
   return std::nullopt;
 }
 
-Result<std::optional<Binding>> find_binding(const std::string& host,
-                                            const std::vector<InterfaceAddress>& addresses) {
+Result<std::optional<Binding>> find_binding(const std::string& host, const Machine& machine) {
+  const std::vector<InterfaceAddress>& addresses = machine.addresses;
   if (const auto address = parse_ip(host)) return bind_to_ip(*address, addresses);
   const bool is_subnet = host.contains('/');
   for (const InterfaceAddress& local : addresses) {
-    Result<bool> matches = host == "rdma" ? !local.rdma_ports.empty() : local.interface == host;
+    Result<bool> matches = host == "rdma" ? has_rdma(local, machine) : local.interface == host;
     if (is_subnet) {
       matches = Subnets::parse({host}).transform(
           [&](const Subnets& subnet) { return subnet.contains(ip::make_address(local.ip)); });
@@ -153,9 +129,9 @@ Result<std::optional<Binding>> find_binding(const std::string& host,
 
 }  // namespace
 
-Result<std::vector<InterfaceAddress>> local_addresses() {
+Machine Machine::current() {
   ifaddrs* list = nullptr;
-  if (::getifaddrs(&list) != 0) return fail_errno(errno, "cannot list the network interfaces");
+  if (::getifaddrs(&list) != 0) return {};
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
   std::vector<InterfaceAddress> addresses;
   for (const int family : {AF_INET, AF_INET6}) {
@@ -170,39 +146,24 @@ Result<std::vector<InterfaceAddress>> local_addresses() {
       const std::string_view label = entry->ifa_name;
       const std::string interface(label.substr(0, label.find(':')));
       addresses.emplace_back(interface, address, (entry->ifa_flags & IFF_LOOPBACK) != 0,
-                             rdma_ports_of(interface), prefix_length_of(*entry->ifa_netmask));
+                             prefix_length_of(*entry->ifa_netmask));
     }
   }
-  return addresses;
+  return {std::move(addresses), all_rdma_ports()};
 }
 
-std::vector<std::string> rdma_ports_of(const std::string& interface, const fs::path& sysfs) {
-  std::vector<std::string> ports;
-  for (const fs::path& device : entries_of(sysfs / "class/infiniband")) {
-    for (const fs::path& port : entries_of(device / "ports")) {
-      if (first_line(port / "state").ends_with(" ACTIVE") && port_serves(port, interface, sysfs)) {
-        ports.push_back(port_name(device, port));
-      }
-    }
+std::pair<const RdmaPort::Use*, const InterfaceAddress*> Machine::use_of(
+    const RdmaPort& port, const std::string& preferred_ip) const {
+  std::pair<const RdmaPort::Use*, const InterfaceAddress*> best;
+  for (const InterfaceAddress& address : addresses) {
+    const RdmaPort::Use* use = use_by(address, port);
+    if (use != nullptr && (best.first == nullptr || address.ip == preferred_ip))
+      best = {use, &address};
   }
-  return ports;
+  return best;
 }
 
-std::vector<RdmaPort> all_rdma_ports(const fs::path& sysfs) {
-  std::vector<RdmaPort> ports;
-  for (const fs::path& device : entries_of(sysfs / "class/infiniband")) {
-    std::string verbs_file;
-    for (const fs::path& verbs : entries_of(sysfs / "class/infiniband_verbs")) {
-      if (first_line(verbs / "ibdev") == device.filename()) verbs_file = verbs.filename();
-    }
-    for (const fs::path& port : entries_of(device / "ports")) {
-      // Such as "4: ACTIVE".
-      const std::string state = first_line(port / "state");
-      ports.emplace_back(port_name(device, port), state.substr(state.find(' ') + 1), verbs_file);
-    }
-  }
-  return ports;
-}
+bool Binding::is_loopback() const { return ip::make_address(address.host).is_loopback(); }
 
 std::optional<std::string> interface_towards(const std::string& host) {
   const AddressList list = look_up(host);
@@ -219,16 +180,15 @@ std::optional<std::string> interface_towards(const std::string& host) {
   return owner ? std::optional(owner->interface) : std::nullopt;
 }
 
-Result<Binding> resolve_listen(const HostPort& listen,
-                               const std::vector<InterfaceAddress>& addresses) {
-  auto found = find_binding(listen.host, addresses);
+Result<Binding> resolve_listen(const HostPort& listen, const Machine& machine) {
+  auto found = find_binding(listen.host, machine);
   SHUFFLED_TRY(found);
   if (std::optional<Binding>& binding = *found) {
     binding->address.port = listen.port;
     return std::move(*binding);
   }
   std::string known;
-  for (const InterfaceAddress& local : addresses) {
+  for (const InterfaceAddress& local : machine.addresses) {
     known += std::format("{}{} on {}", known.empty() ? "" : ", ", local.ip, local.interface);
   }
   if (listen.host == "rdma") {
@@ -238,11 +198,6 @@ Result<Binding> resolve_listen(const HostPort& listen,
   return fail(Code::kFailedPrecondition,
               "'{}' matches no address or interface of this node, which has {}", listen.host,
               known);
-}
-
-Result<Binding> resolve_listen(const HostPort& listen) {
-  return local_addresses().and_then(
-      [&](const auto& addresses) { return resolve_listen(listen, addresses); });
 }
 
 }  // namespace shuffled

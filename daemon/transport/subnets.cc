@@ -17,6 +17,16 @@ ip::address network_of(const ip::address& address, std::uint16_t prefix_length) 
 
 }  // namespace
 
+ip::address unmapped(const ip::address& address) {
+  if (address.is_v4() || !address.to_v6().is_v4_mapped()) return address;
+  return ip::make_address_v4(ip::v4_mapped, address.to_v6());
+}
+
+std::string subnet_of(const std::string& ip, int prefix_length) {
+  return std::format("{}/{}", network_of(ip::make_address(ip), prefix_length).to_string(),
+                     prefix_length);
+}
+
 Result<Subnets> Subnets::parse(const std::vector<std::string>& texts) {
   Subnets parsed;
   for (const std::string& text : texts) {
@@ -40,10 +50,7 @@ Result<Subnets> Subnets::parse(const std::vector<std::string>& texts) {
 }
 
 bool Subnets::contains(ip::address address) const {
-  // As a listener on "::" sees a peer that uses IPv4.
-  if (address.is_v6() && address.to_v6().is_v4_mapped()) {
-    address = ip::make_address_v4(ip::v4_mapped, address.to_v6());
-  }
+  address = unmapped(address);
   return std::ranges::any_of(subnets_, [&](const Subnet& subnet) {
     return subnet.network.is_v4() == address.is_v4() &&
            network_of(address, subnet.prefix_length) == subnet.network;

@@ -8,6 +8,11 @@
 
 namespace shuffled {
 
+// IPv4 for an address that is mapped into IPv6, as in a GID or on a listener on "::".
+boost::asio::ip::address unmapped(const boost::asio::ip::address& address);
+// Such as "10.1.0.0/16".
+std::string subnet_of(const std::string& ip, int prefix_length);
+
 // A set of IP addresses.
 class Subnets {
  public:

@@ -1,13 +1,11 @@
-// The real transports on loopback, for tests.
+// The real door on loopback, for tests.
 #pragma once
-
-#include <openssl/pem.h>
 
 #include <deque>
 #include <future>
 
-#include "daemon/transport/tls_transport.h"
-#include "daemon/transport/ucx_transport.h"
+#include "daemon/transport/cluster_key.h"
+#include "daemon/transport/door.h"
 #include "tests/support/testing.h"
 
 namespace shuffled::testing {
@@ -16,39 +14,18 @@ inline asio::ip::tcp::endpoint loopback(std::uint16_t port) {
   return {asio::ip::make_address("127.0.0.1"), port};
 }
 
-// One certificate that is its own authority.
-inline std::shared_ptr<TlsCredentials> self_signed_credentials() {
-  const std::shared_ptr<EVP_PKEY> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519"),
-                                      EVP_PKEY_free);
-  const std::shared_ptr<X509> certificate(X509_new(), X509_free);
-  X509_gmtime_adj(X509_getm_notBefore(certificate.get()), 0);
-  X509_gmtime_adj(X509_getm_notAfter(certificate.get()), 3600);
-  X509_set_pubkey(certificate.get(), key.get());
-  X509_sign(certificate.get(), key.get(), nullptr);
+inline std::unique_ptr<Credentials> credentials_of(const std::string& keys) {
   const TempDirectory root;
-  const std::filesystem::path path = root / "all.pem";
-  BIO* file = BIO_new_file(path.c_str(), "w");
-  PEM_write_bio_X509(file, certificate.get());
-  PEM_write_bio_PrivateKey(file, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
-  BIO_free(file);
-  return must(TlsCredentials::load({path, path, path}));
+  write_file(root / "key", keys);
+  permissions(root / "key", std::filesystem::perms::owner_read);
+  auto credentials = std::make_unique<Credentials>(Credentials::Files{root / "key"});
+  must(credentials->load());
+  return credentials;
 }
 
-// Each test's binary is run once for each transport.
-inline bool is_testing_tls() { return std::getenv("SHUFFLED_TEST_TLS") != nullptr; }
-
-inline std::unique_ptr<Transport> loopback_transport(Loops& loops) {
-  if (is_testing_tls()) {
-    static const auto credentials = self_signed_credentials();
-    return make_tls_transport(loops, credentials, "lo");
-  }
-  static const UcxSettings settings = [] {
-    UcxSettings chosen =
-        ucx_settings_in_effect(must(resolve_listen({"127.0.0.1"}, must(local_addresses()))), {});
-    apply_ucx_settings(chosen);
-    return chosen;
-  }();
-  return must(make_ucx_transport(loops, settings, false));
+inline const Credentials& shared_credentials() {
+  static const auto credentials = credentials_of(std::string(32, 'k'));
+  return *credentials;
 }
 
 template <typename T>
@@ -86,11 +63,10 @@ class TestLink {
     loop_.run_and_wait([this] { inbox_.clear(); });
   }
 
-  static std::unique_ptr<TestLink> dial(Transport& transport, Loop& loop, std::uint16_t port) {
+  static std::unique_ptr<TestLink> dial(Door& door, Loop& loop, std::uint16_t port) {
     std::unique_ptr<TestLink> link;
-    loop.run_and_wait([&] {
-      link = std::make_unique<TestLink>(loop, must(transport.dial(loop, loopback(port))));
-    });
+    loop.run_and_wait(
+        [&] { link = std::make_unique<TestLink>(loop, must(door.dial(loop, loopback(port)))); });
     return link;
   }
 
@@ -122,10 +98,8 @@ class TestLink {
     return failure;
   }
 
-  Route route() {
-    Route route;
-    loop_.run_and_wait([&] { route = link_->route(); });
-    return route;
+  void encrypt_bulk() {
+    loop_.run_and_wait([this] { link_->encrypt_bulk(); });
   }
 
   void close() {

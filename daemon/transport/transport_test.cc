@@ -1,32 +1,31 @@
 #include <algorithm>
-#include <latch>
 
+#include "daemon/transport/seal.h"
 #include "daemon/transport/test_transport.h"
 
 namespace shuffled::testing {
 namespace {
 
-// Two transports, with a link between them that has carried its first message.
+// Two doors, with a link between them that has carried its first message.
 struct Pair {
   Pair() {
     std::promise<std::unique_ptr<TestLink>> promise;
-    port = must(server->listen(
-        loopback(0), [&](Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from) {
+    server.start_accepting(
+        [&](Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from) {
           expect(from == loopback(0).address(), "the dialler's address");
           promise.set_value(std::make_unique<TestLink>(loop, std::move(link)));
-        }));
-    dialled = TestLink::dial(*client, client_loops[1], port);
+        });
+    dialled = TestLink::dial(client, loops[1], port);
     must(dialled->send("hello").get());
     accepted = promise.get_future().get();
-    server->stop_listening();
+    server.stop_accepting();
     expect(accepted->next_message().text == "hello", "the first message");
   }
 
-  Loops server_loops{2};
-  Loops client_loops{2};
-  std::unique_ptr<Transport> server = loopback_transport(server_loops);
-  std::unique_ptr<Transport> client = loopback_transport(client_loops);
-  std::uint16_t port = 0;
+  Loops loops{2};
+  Door server{loops, shared_credentials(), 2, "lo"};
+  Door client{loops, shared_credentials(), 2, "lo"};
+  std::uint16_t port = must(server.listen(loopback(0)));
   std::unique_ptr<TestLink> dialled;
   std::unique_ptr<TestLink> accepted;
 };
@@ -35,25 +34,90 @@ MutableBytes writable(std::string& text) { return std::as_writable_bytes(std::sp
 
 }  // namespace
 
-TEST_CASE_METHOD(Pair, "bulk of any size arrives whole, in registered memory or not") {
-  for (const std::size_t size : {std::size_t{1}, 32 * kKiB - 1, 32 * kKiB, 5 * kMiB + 3}) {
-    for (const bool registered : {true, false}) {
+TEST_CASE_METHOD(Pair, "bulk of any size arrives whole, plain and then encrypted") {
+  for (const bool is_encrypted : {false, true}) {
+    for (const std::size_t size : {std::size_t{1}, 128 * kKiB - 1, 128 * kKiB, 5 * kMiB + 3}) {
       std::string sent = block_for(size, 0, size);
       std::string received(size, '\0');
-      const auto from = registered ? must(server->register_memory(writable(sent))) : nullptr;
-      const auto into = registered ? must(client->register_memory(writable(received))) : nullptr;
-      auto sending = accepted->send("header", {writable(sent), from.get()});
+      auto sending = accepted->send("header", {writable(sent)});
       const TestLink::Message& message = dialled->next_message();
       REQUIRE((message.text == "header" && message.bulk->size() == size));
-      must(
-          start_on(dialled->loop(), message.bulk->receive({writable(received), into.get()})).get());
+      must(start_on(dialled->loop(), message.bulk->receive({writable(received)})).get());
       must(sending.get());
-      CHECK((received == sent));
+      CHECK((received == block_for(size, 0, size)));
+      CHECK((size == 1 || (sent != received) == is_encrypted));
+      CHECK(message.bulk->route().transport == (is_encrypted ? "tls" : "tcp"));
     }
+    accepted->encrypt_bulk();
+    dialled->encrypt_bulk();
   }
-  const Route route = dialled->route();
-  CHECK((route.transport == (is_testing_tls() ? "tls" : "tcp") && route.device == "lo" &&
-         !route.rdma));
+}
+
+TEST_CASE_METHOD(Pair, "an end that wants encrypted bulk takes no other") {
+  dialled->encrypt_bulk();
+  std::string bytes(100, 'x');
+  must(accepted->send("header", {writable(bytes)}).get());
+  Bulk& bulk = *dialled->next_message().bulk;
+  check_error(error_of(start_on(dialled->loop(), bulk.receive({writable(bytes)})).get()),
+              Code::kUnavailable, "changed on its way");
+}
+
+TEST_CASE("a seal has a key of its own, and notices one changed bit") {
+  std::string first(1000, 'x');
+  std::string second = first;
+  const Seal good = seal(writable(first));
+  const Seal bad = seal(writable(second));
+  CHECK((first != second));
+  second[500] ^= 1;
+  CHECK_FALSE(unseal(writable(second), bad));
+  CHECK((unseal(writable(first), good) && first == std::string(1000, 'x')));
+}
+
+TEST_CASE("no message passes between daemons that share no key") {
+  const std::string a(32, 'a');
+  const std::string b(32, 'b');
+  Loops loops(1);
+  const auto both = credentials_of(a + "\n" + b);
+  Door server(loops, *both, 1, "lo");
+  const std::uint16_t port = must(server.listen(loopback(0)));
+  std::promise<std::unique_ptr<TestLink>> promise;
+  server.start_accepting([&](Loop& loop, std::shared_ptr<Link> link, const auto& /*from*/) {
+    std::exchange(promise, {}).set_value(std::make_unique<TestLink>(loop, std::move(link)));
+  });
+  for (const std::string& key : {a, b, std::string(32, 'c')}) {
+    const auto own = credentials_of(key);
+    Door client(loops, *own, 1, "lo");
+    std::future<std::unique_ptr<TestLink>> arrival;
+    loops[0].run_and_wait([&] { arrival = promise.get_future(); });
+    const auto dialled = TestLink::dial(client, loops[0], port);
+    const Status sent = dialled->send("hello").get();
+    const auto accepted = arrival.get();
+    if (key == a || key == b) {
+      CHECK(accepted->next_message().text == "hello");
+      continue;
+    }
+    CHECK_FALSE(sent);
+    CHECK_THAT(dialled->wait_for_failure(),
+               ContainsSubstring("does not have the cluster key in /"));
+    CHECK_THAT(accepted->wait_for_failure(),
+               ContainsSubstring("does not have the cluster key in /"));
+  }
+}
+
+TEST_CASE("daemons that start together make one key, which only their user can read") {
+  namespace fs = std::filesystem;
+  const TempDirectory root;
+  const fs::path path = root / "made/cluster.key";
+  std::array<std::vector<std::string>, 8> keys;
+  in_parallel(keys.size(), [&](std::size_t thread) {
+    must(make_key_file(path));
+    keys.at(thread) = must(read_key_file(path));
+  });
+  CHECK(std::ranges::count(keys, keys[0]) == 8);
+  CHECK(fs::status(path).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+  CHECK(std::ranges::distance(fs::directory_iterator(root / "made")) == 1);
+  must(make_key_file(root / "made/other.key"));
+  CHECK(must(read_key_file(root / "made/other.key")) != keys[0]);
 }
 
 TEST_CASE_METHOD(Pair, "bulk that is declined does not reach the next message") {
@@ -75,64 +139,15 @@ TEST_CASE_METHOD(Pair, "a closed link, and a port where nobody listens, are repo
   accepted->close();
   CHECK_FALSE(dialled->wait_for_failure().empty());
   CHECK_FALSE(dialled->send("late").get());
-  accepted.reset();
-  server.reset();
-  // Many times, since UCX's status depends on how soon the refusal comes.
-  for (int attempt = 0; attempt < 200; ++attempt) {
-    CAPTURE(attempt);
-    REQUIRE(TestLink::dial(*client, client_loops[0], port)->wait_for_failure() ==
-            "Connection refused");
-  }
-}
-
-TEST_CASE_METHOD(Pair, "a link that is lost after an answer is not reported as refused") {
-  must(accepted->send("answer").get());
-  CHECK(dialled->next_message().text == "answer");
-  accepted->close();
-  CHECK(dialled->wait_for_failure() != "Connection refused");
-}
-
-TEST_CASE("a transport can be destroyed while a peer is connecting to it") {
-  Loops loops(2);
-  const auto client = loopback_transport(loops);
-  for (int round = 0; round < 30; ++round) {
-    auto server = loopback_transport(loops);
-    const std::uint16_t port =
-        must(server->listen(loopback(0), [](Loop& /*loop*/, const std::shared_ptr<Link>& link,
-                                            const auto& /*from*/) { link->close(); }));
-    std::array<std::unique_ptr<TestLink>, 8> links;
-    for (auto& link : links) link = TestLink::dial(*client, loops[1], port);
-    server.reset();
-    for (const auto& link : links) REQUIRE_FALSE(link->wait_for_failure().empty());
-  }
+  CHECK(TestLink::dial(client, loops[0], port)->wait_for_failure() == "Connection refused");
 }
 
 TEST_CASE_METHOD(Pair, "closing frees a buffer that the peer never collects") {
-  std::string sent(kMiB, 'x');
+  std::string sent(64 * kMiB, 'x');
   auto sending = accepted->send("header", {writable(sent)});
   dialled->next_message();
   accepted->close();
   CHECK(sending.wait_for(std::chrono::seconds(30)) == std::future_status::ready);
-}
-
-TEST_CASE_METHOD(Pair, "no byte lands in a buffer after its transfer has failed") {
-  std::string sent(32 * kMiB, 'x');
-  std::string received(sent.size(), '\0');
-  auto sending = accepted->send("header", {writable(sent)});
-  const TestLink::Message& message = dialled->next_message();
-  std::latch thaw(1);
-  accepted->loop().post([&thaw] { thaw.wait(); });
-  auto receiving = start_on(dialled->loop(), message.bulk->receive({writable(received)}));
-  dialled->loop().run_and_wait([] {});
-  dialled->close();
-  const Status outcome = receiving.get();
-  std::ranges::fill(received, 'r');
-  thaw.count_down();
-  accepted->wait_for_failure();
-  accepted->close();
-  sending.wait();
-  CHECK_FALSE(outcome);
-  CHECK(received.find_first_not_of('r') == std::string::npos);
 }
 
 }  // namespace shuffled::testing

@@ -1,5 +1,7 @@
 #include "daemon/transport/ucx_settings.h"
 
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <ucp/api/ucp.h>
 #include <uct/api/uct.h>
 
@@ -8,7 +10,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
-#include <ranges>
 #include <vector>
 
 extern "C" {
@@ -22,52 +23,26 @@ extern "C" {
 namespace shuffled {
 namespace {
 
-// Only host memory is moved, and loading CUDA would open every GPU.
-constexpr const char* kModules = "^cuda,rocm,ze";
+// Only host memory is moved, loading CUDA would open every GPU, and nothing listens.
+constexpr const char* kModules = "^cuda,rocm,ze,rdmacm";
 
-UcxSettings defaults_for(const Binding& binding) {
-  std::string devices;
-  for (const std::string& device : binding.devices) {
-    devices += (devices.empty() ? "" : ",") + device;
+Status check_for_rails(const std::string& name, const std::string& value) {
+  if (name.starts_with("TCP_") || name.starts_with("CM_") || name.starts_with("RDMA_CM_") ||
+      name == "SOCKADDR_TLS_PRIORITY") {
+    return fail(
+        Code::kInvalidArgument,
+        "UCX no longer listens or uses TCP, and the listen port is the only one; remove it");
   }
-  UcxSettings settings{
-      {"NET_DEVICES", devices},
-      // TCP stays beside RDMA, for peers that have no RDMA device.
-      {"TLS", binding.has_rdma ? "rc,tcp" : "tcp"},
-      // Data still goes by RDMA. One manager spares UCX a fallback for peers that have none.
-      {"SOCKADDR_TLS_PRIORITY", "tcp"},
-      // Lets a restarted daemon take its port again at once.
-      {"CM_REUSEADDR", "y"},
-      // Five times the throughput of the default segments. All nodes must agree on them.
-      {"TCP_TX_SEG_SIZE", "256K"},
-      {"TCP_RX_SEG_SIZE", "256K"},
-      // A filtered port must not stall the worker.
-      {"TCP_CONN_NB", "y"},
-      {"TCP_AF_PRIO", binding.address.host.contains(':') ? "inet6,inet" : "inet,inet6"},
-      // Long-lived memory is registered once. A cache for the rest would be unbounded, and needs
-      // hooks in the allocator.
-      {"RCACHE_ENABLE", "n"},
-      {"MEMTYPE_CACHE", "n"},
-      {"MODULES", kModules},
-      // Our own heartbeat does this job, and UCX would add a lane to each connection for it.
-      {"KEEPALIVE_INTERVAL", "inf"},
+  // With dc, a peer could go on reading a buffer after its endpoint was closed.
+  const auto is_fit = [](std::string_view one) {
+    return (one.starts_with("rc") && one != "rc_gda") || one.starts_with("ud") || one == "srd";
   };
-  // Over TCP, a put lands straight in the window, where the automatic choice copies once more.
-  if (!binding.has_rdma) settings["RNDV_SCHEME"] = "put_zcopy";
-  // UCX would split a transfer between RDMA and a TCP lane that it rates nearly as fast. This only
-  // changes the rating.
-  if (binding.has_rdma) settings["TCP_MAX_BW"] = "10MBps";
-  return settings;
-}
-
-UcxSettings overridden(UcxSettings settings, const UcxSettings& chosen) {
-  // It has no default of ours, but bounds the direct port too.
-  if (std::getenv("UCX_TCP_PORT_RANGE") != nullptr) settings["TCP_PORT_RANGE"];
-  for (auto& [name, value] : settings) {
-    if (const char* inherited = std::getenv(("UCX_" + name).c_str())) value = inherited;
-  }
-  for (const auto& [name, value] : chosen) settings[name] = value;
-  return settings;
+  const std::vector<std::string_view> names = absl::StrSplit(value, ',');
+  if (name != "TLS" || std::ranges::all_of(names, is_fit)) return {};
+  return fail(Code::kInvalidArgument,
+              "UCX may use only rc, ud and srd, not '{}'; remove it, or set 'transport' to \"tcp\" "
+              "to do without RDMA",
+              value);
 }
 
 // UCX fixes this signature.
@@ -115,6 +90,7 @@ ucs_status_t try_in_table(const ucs_config_global_list_entry_t& table, const std
 }  // namespace
 
 Status check_ucx_setting(const std::string& name, const std::string& value) {
+  SHUFFLED_TRY(check_for_rails(name, value));
   bool known = false;
   bool valid = true;
   ucs_log_push_handler(drop_log);
@@ -139,48 +115,31 @@ Status check_ucx_setting(const std::string& name, const std::string& value) {
   return {};
 }
 
-UcxSettings ucx_settings_in_effect(const Binding& binding, const UcxSettings& chosen) {
-  return overridden(defaults_for(binding), chosen);
-}
-
-Result<UcxSettings> ucx_settings_for_rdma_only(const Binding& binding, const UcxSettings& chosen) {
-  if (!binding.has_rdma) {
-    return fail(Code::kFailedPrecondition, "it is 'rdma', but {} has no active RDMA port",
-                binding.interface);
+UcxSettings ucx_settings_in_effect(const UcxSettings& chosen) {
+  UcxSettings settings{
+      // The reader's device then ends a transfer by itself, whatever becomes of the source.
+      {"RNDV_SCHEME", "get_zcopy"},
+      // Long-lived memory is registered once. A cache for the rest would be unbounded, and needs
+      // hooks in the allocator.
+      {"RCACHE_ENABLE", "n"},
+      {"MEMTYPE_CACHE", "n"},
+      {"MODULES", kModules},
+  };
+  for (const std::string name : {"RNDV_SCHEME", "RCACHE_ENABLE", "MEMTYPE_CACHE", "MODULES",
+                                 "NET_DEVICES", "IB_GID_INDEX", "IB_ROCE_SUBNETS", "IB_PKEY"}) {
+    if (const char* inherited = std::getenv(("UCX_" + name).c_str())) settings[name] = inherited;
   }
-  Binding ports = binding;
-  std::erase_if(ports.devices, [](const std::string& device) { return !device.contains(':'); });
-  UcxSettings settings = defaults_for(ports);
-  settings["TLS"] = "rc";
-  settings["SOCKADDR_TLS_PRIORITY"] = "rdmacm";
-  settings = overridden(std::move(settings), chosen);
-  const bool is_all_rdma =
-      std::ranges::all_of(std::views::split(settings["TLS"], ','), [](const auto& part) {
-        const std::string_view name(part);
-        return name == "ib" || name.starts_with("rc") || name.starts_with("dc") ||
-               name.starts_with("ud");
-      });
-  if (!is_all_rdma || settings["SOCKADDR_TLS_PRIORITY"] != "rdmacm") {
-    return fail(Code::kInvalidArgument,
-                "it is 'rdma', but UCX's TLS={} and SOCKADDR_TLS_PRIORITY={} may open TCP ports",
-                settings["TLS"], settings["SOCKADDR_TLS_PRIORITY"]);
-  }
+  for (const auto& [name, value] : chosen) settings[name] = value;
   return settings;
 }
 
-bool uses_tcp(const UcxSettings& settings) {
-  const auto found = settings.find("TLS");
-  if (found == settings.end()) return false;
-  const std::string& names = found->second;
-  return names == "all" || names.contains("tcp") != names.starts_with('^');
-}
-
-std::pair<int, int> tcp_port_range(const UcxSettings& settings) {
-  const auto found = settings.find("TCP_PORT_RANGE");
-  if (found == settings.end()) return {0, 0};
-  char* rest = nullptr;
-  const auto first = static_cast<int>(std::strtol(found->second.c_str(), &rest, 10));
-  return {first, *rest == '-' ? static_cast<int>(std::strtol(rest + 1, nullptr, 10)) : first};
+bool may_use_port(const UcxSettings& settings, const std::string& port) {
+  const auto found = settings.find("NET_DEVICES");
+  if (found == settings.end() || found->second == "all") return true;
+  const std::vector<std::string> named = absl::StrSplit(absl::StripPrefix(found->second, "^"), ',');
+  const bool is_named = std::ranges::contains(named, port) ||
+                        std::ranges::contains(named, port.substr(0, port.find(':')));
+  return is_named != found->second.starts_with('^');
 }
 
 // The environment is the one way in that honours UCX's inherited prefixes, such as IB_ for every

@@ -1,71 +1,67 @@
-// One UCX worker, driven by one loop. It sleeps on the worker's descriptor when idle.
+// One UCX worker, driven by one loop.
 #pragma once
 
 #include <ucp/api/ucp.h>
 
 #include <boost/asio/posix/stream_descriptor.hpp>
+#include <list>
 #include <memory>
-#include <optional>
-#include <string_view>
 
 #include "common/error.h"
 #include "daemon/loop/loop.h"
 
 namespace shuffled {
 
-Failure ucx_failure(Code code, std::string_view action, ucs_status_t status);
+Failure ucx_failure(std::string_view action, ucs_status_t status);
 
 // Everything here must run on the worker's loop.
 class UcxWorker : public std::enable_shared_from_this<UcxWorker> {
  public:
-  // One UCX operation. It must live until finish() has returned.
-  class Operation {
-   public:
-    explicit Operation(UcxWorker& worker) : worker_(worker), finished_(worker.loop_) {}
-
-    // Has the callback and the user data set. The send and close calls use the same callback type.
-    ucp_request_param_t send_parameters();
-    ucp_request_param_t receive_parameters();
-
-    // Waits for what a *_nbx call returned. Only then are the operation's buffers free.
-    Task<ucs_status_t> finish(ucs_status_ptr_t request);
-
-   private:
-    static void complete(void* request, ucs_status_t status, void* operation);
-
-    UcxWorker& worker_;
-    Signal finished_;
-    ucs_status_t status_ = UCS_INPROGRESS;
-  };
+  // What it does when idle. It naps only on a device that cannot wake it.
+  enum class Idling : std::uint8_t { kSleeps, kNaps, kSpins };
+  // Runs once the operation's buffers are free, and never from inside UCX.
+  using Finished = std::move_only_function<void(ucs_status_t)>;
+  using Start = std::function<ucs_status_ptr_t(ucp_request_param_t&)>;
 
   static Result<std::shared_ptr<UcxWorker>> create(ucp_context_h context, Loop& loop,
-                                                   bool busy_poll);
-  UcxWorker(ucp_worker_h handle, Loop& loop, bool busy_poll);
+                                                   Idling idling);
+  UcxWorker(ucp_worker_h handle, Loop& loop, Idling idling)
+      : handle_(handle),
+        loop_(loop),
+        idling_(idling),
+        events_(loop.context()),
+        nap_(loop.context()) {}
 
   ucp_worker_h handle() const { return handle_; }
-  Loop& loop() const { return loop_; }
+  bool is_idle() const { return operations_.empty(); }
 
-  // Schedules progress. Call it after anything that hands UCX work.
+  // `start` makes a *_nbx call. A receive must first set the callback to on_received.
+  void run(const Start& start, Finished finished);
+  static void on_received(void* request, ucs_status_t status, std::size_t size, void* operation);
+  // Schedules progress. Call it after anything else that hands UCX work.
   void wake();
-
-  // Closes the endpoint by force, which also completes its operations.
-  void close_endpoint(ucp_ep_h endpoint);
-
-  // Waits for the operations in flight, and destroys the UCX worker with its listener, if any.
-  Task<> stop(ucp_listener_h listener);
+  // Destroys the UCX worker, and cancels what is in flight.
+  void destroy();
 
  private:
+  struct Operation {
+    UcxWorker& worker;
+    Finished finished;
+    std::list<Operation>::iterator place;
+  };
+
+  static void on_finished(void* request, ucs_status_t status, void* operation);
   void progress();
-  Task<> finish_close(ucp_ep_h endpoint);
 
   ucp_worker_h handle_;
   Loop& loop_;
-  bool busy_poll_;
+  Idling idling_;
   asio::posix::stream_descriptor events_;
+  asio::steady_timer nap_;
+  Deadline last_work_;
   bool progress_is_posted_ = false;
   bool is_waiting_ = false;
-  std::size_t in_flight_ = 0;
-  Signal drained_;
+  std::list<Operation> operations_;
 };
 
 }  // namespace shuffled

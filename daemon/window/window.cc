@@ -28,7 +28,7 @@ Result<Descriptor> create_sealed_memory(std::size_t size) {
 }  // namespace
 
 Buffer Region::buffer() const {
-  return {window_->mapping_.bytes().subspan(offset_, size_), window_->registration_.get()};
+  return {window_->mapping_.bytes().subspan(offset_, size_), &window_->registration_};
 }
 
 void Region::shrink(std::size_t size) {
@@ -49,8 +49,7 @@ std::optional<Region> WindowShare::lend(std::size_t least, std::size_t most) con
   return window_->lend(least, most);
 }
 
-Result<Window::Created> Window::create(std::size_t wanted, Budget& budget, Registrar* registrar,
-                                       Counter& open_windows) {
+Result<Window::Created> Window::create(std::size_t wanted, Budget& budget, Counter& open_windows) {
   // No window takes more than a quarter of what is left, so that later clients get one too.
   std::size_t size = whole_pages(std::clamp(wanted, kMinWindowBytes, kMaxWindowBytes));
   while (size > kMinWindowBytes && size > budget.borrowable() / 4) {
@@ -67,20 +66,15 @@ Result<Window::Created> Window::create(std::size_t wanted, Budget& budget, Regis
   SHUFFLED_TRY(descriptor);
   auto mapping = Mapping::of_file(*descriptor, size, PROT_READ | PROT_WRITE);
   SHUFFLED_TRY(mapping);
-  Result<std::unique_ptr<Registration>> registration;
-  if (registrar != nullptr) registration = registrar->register_memory(mapping->bytes());
-  SHUFFLED_TRY(registration);
-  return Created{std::make_shared<Window>(std::move(*memory), std::move(*mapping),
-                                          std::move(*registration), open_windows),
+  return Created{std::make_shared<Window>(std::move(*memory), std::move(*mapping), open_windows),
                  std::move(*descriptor)};
 }
 
-Window::Window(Reservation memory, Mapping mapping, std::unique_ptr<Registration> registration,
-               Counter& open_windows)
+Window::Window(Reservation memory, Mapping mapping, Counter& open_windows)
     : counted_(open_windows),
       memory_(std::move(memory)),
       mapping_(std::move(mapping)),
-      registration_(std::move(registration)),
+      registration_(mapping_.bytes()),
       free_{{0, size()}} {}
 
 // The lowest offset wins, which keeps the pages in use few, and warm in the cache.

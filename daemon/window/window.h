@@ -67,12 +67,9 @@ class Window : public std::enable_shared_from_this<Window> {
     Descriptor descriptor;
   };
 
-  // Halves the size until the budget can spare it easily. May block while pages are pinned.
-  // `registrar` is null when there is no transport.
-  static Result<Created> create(std::size_t wanted, Budget& budget, Registrar* registrar,
-                                Counter& open_windows);
-  Window(Reservation memory, Mapping mapping, std::unique_ptr<Registration> registration,
-         Counter& open_windows);
+  // Halves the size until the budget can spare it easily.
+  static Result<Created> create(std::size_t wanted, Budget& budget, Counter& open_windows);
+  Window(Reservation memory, Mapping mapping, Counter& open_windows);
 
   std::size_t size() const { return mapping_.bytes().size(); }
 
@@ -85,7 +82,7 @@ class Window : public std::enable_shared_from_this<Window> {
   Counted counted_;
   Reservation memory_;
   Mapping mapping_;
-  std::unique_ptr<Registration> registration_;
+  Registration registration_;
   Counter shares_ = 0;
   // Guards free_, which maps offsets to lengths.
   std::mutex mutex_;

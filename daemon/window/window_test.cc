@@ -28,12 +28,12 @@ TEST_CASE("a window shrinks to what the budget can spare, and cannot be resized 
   Budget budget(8 * kMiB);
   Counter open = 0;
   {
-    const auto created = must(Window::create(16 * kMiB, budget, nullptr, open));
+    const auto created = must(Window::create(16 * kMiB, budget, open));
     CHECK(created.window->size() == kMiB);
     CHECK(::ftruncate(created.descriptor.get(), 0) != 0);
     CHECK(::ftruncate(created.descriptor.get(), 2 * kMiB) != 0);
     const Reservation crowd = must(budget.reserve(3 * kMiB, "a test"));
-    check_error(error_of(Window::create(kMiB, budget, nullptr, open)), Code::kResourceExhausted,
+    check_error(error_of(Window::create(kMiB, budget, open)), Code::kResourceExhausted,
                 "no memory for a window");
   }
   CHECK(budget.used() == 0);
@@ -43,7 +43,7 @@ TEST_CASE("a window shrinks to what the budget can spare, and cannot be resized 
 TEST_CASE("regions never overlap, and all their space comes back") {
   Budget budget(64 * kMiB);
   Counter open = 0;
-  const auto window = must(Window::create(kMiB, budget, nullptr, open)).window;
+  const auto window = must(Window::create(kMiB, budget, open)).window;
   const WindowShare share(window);
   in_parallel(4, [&](std::size_t thread) {
     std::mt19937 random(thread);

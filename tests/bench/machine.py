@@ -6,7 +6,6 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.bench.report import Row, compare, progress
-from tools.certificates import Authority
 from tools.cluster import ROOT, Daemon, cluster, run
 
 BASELINE = ROOT / "bazel-bin" / "tests" / "bench" / "baseline"
@@ -51,7 +50,7 @@ def measure(work: Path, rounds: int) -> list[Row]:
     ours: dict[tuple[str, str], list[float]] = defaultdict(list)
     theirs: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
     work.mkdir()
-    tls = Authority(work / "authority").issue(work / "certificate")
+    tls = ["--transport", "tls"]
     with cluster(work, 2) as (reader, source), cluster(work / "tls", 2, *tls) as encrypted:
         for number in range(rounds):
             for size in BLOCK_SIZES:

@@ -20,12 +20,16 @@ OUTPUTS = PARTITIONS = 10_000
 RESTART_SECONDS = 10
 NODES, MAPS_ON_NODE, BLOCK_BYTES = 32, 4, 256 * 1024
 CROWD = 300
-FLEET = 1000
+SOURCES = 256
+FLEETS = (1000, 10_000)
+# Workers close their spare connections within this time.
+SETTLING_SECONDS = 10
+MOST_WORKERS = 8
 # For each thing that peers cost: its unit, and a limit that a node has by default.
 LIMITS = {
     "memory": ("MB", "the largest default budget", 4295),
     "descriptors": ("descriptors", "the unit's limit", 1_048_576),
-    "connecting": ("s", "peers.timeout", 10),
+    "connecting": ("s", "the default retry time", 30),
 }
 
 
@@ -86,7 +90,8 @@ def peer_rows(case: str, peers: int, spent: dict[str, float]) -> list[Row]:
     rows = []
     for name, total in spent.items():
         unit, limit, most = LIMITS[name]
-        for count, label in ((1, "each peer"), (FLEET - 1, f"{FLEET} nodes, extrapolated")):
+        fleets = [(nodes - 1, f"{nodes} nodes, extrapolated") for nodes in FLEETS]
+        for count, label in [(1, "each peer"), *fleets]:
             rows.append(
                 within(f"{case}: {name}, {label}", limit, unit, total / peers * count, most)
             )
@@ -97,7 +102,7 @@ def measure_all_to_all(work: Path) -> list[Row]:
     case = f"{NODES} daemons, all to all"
     progress(case)
     with ExitStack() as stack:
-        daemons = stack.enter_context(cluster(work, NODES))
+        daemons = stack.enter_context(cluster(work, NODES, "--workers", MOST_WORKERS))
         clients = [stack.enter_context(shuffled_client.connect(each.socket)) for each in daemons]
         shuffles = [client.app("scale").shuffle(0) for client in clients]
         outputs = [
@@ -107,23 +112,35 @@ def measure_all_to_all(work: Path) -> list[Row]:
             for map_id in range(NODES * MAPS_ON_NODE)
         ]
         memory, files = unpooled_megabytes(daemons), sum(len(descriptors(each)) for each in daemons)
-        # One daemon's first fetch from all the others, while nothing else runs.
-        started = time.perf_counter()
-        read_all(shuffles[0], outputs[::MAPS_ON_NODE], 0)
-        connecting = time.perf_counter() - started
-        # Twice each, so that both workers of every daemon connect. Renewing opens the other lane.
+        # Again and again, so that every worker connects. Renewing opens the other connection.
         with ThreadPoolExecutor(NODES) as pool:
-            for _ in range(2):
+            for _ in range(MOST_WORKERS):
                 list(pool.map(lambda node: read_all(shuffles[node], outputs, node), range(NODES)))
         for client in clients:
-            for _ in range(2):
+            for _ in range(MOST_WORKERS):
                 client.app("scale").renew([output.location for output in outputs])
+        time.sleep(SETTLING_SECONDS)
         spent = {
             "memory": (unpooled_megabytes(daemons) - memory) / NODES,
             "descriptors": (sum(len(descriptors(each)) for each in daemons) - files) / NODES,
-            "connecting": connecting,
         }
     return peer_rows(case, NODES - 1, spent)
+
+
+def measure_first_fetch(work: Path) -> list[Row]:
+    case = f"a first fetch from {SOURCES} nodes"
+    progress(case)
+    with ExitStack() as stack:
+        reader, *sources = stack.enter_context(cluster(work, 1 + SOURCES))
+        outputs = []
+        for map_id, source in enumerate(sources):
+            with shuffled_client.connect(source.socket) as client:
+                block = block_of(map_id, 0, BLOCK_BYTES)
+                outputs.append(client.app("scale").shuffle(0).publish(map_id, [block]))
+        client = stack.enter_context(shuffled_client.connect(reader.socket))
+        started = time.perf_counter()
+        read_all(client.app("scale").shuffle(0), outputs, 0)
+        return peer_rows(case, SOURCES, {"connecting": time.perf_counter() - started})
 
 
 def measure_crowd(work: Path) -> list[Row]:
@@ -155,11 +172,12 @@ def measure_crowd(work: Path) -> list[Row]:
 
 def main() -> int:
     parser = options("scale", __doc__)
-    parser.add_argument("--only", choices=["outputs", "all-to-all", "crowd"])
+    parser.add_argument("--only", choices=["outputs", "all-to-all", "first-fetch", "crowd"])
     arguments = parser.parse_args()
     parts = {
         "outputs": lambda work: measure_outputs(work, arguments.rounds),
         "all-to-all": measure_all_to_all,
+        "first-fetch": measure_first_fetch,
         "crowd": measure_crowd,
     }
     names = [arguments.only] if arguments.only else list(parts)

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from tests.bench import machine, service
+from tests.bench import builds, machine, service
 from tests.bench.report import Row, options, report
 
 PARTS = {"service": service.measure, "machine": machine.measure}
@@ -12,9 +12,14 @@ PARTS = {"service": service.measure, "machine": machine.measure}
 def main() -> int:
     parser = options("transport", __doc__)
     parser.add_argument("--only", choices=PARTS, help="one of the two comparisons")
+    parser.add_argument(
+        "--against", type=Path, help="compare with the programs in this directory instead"
+    )
     arguments = parser.parse_args()
 
     def measure(work: Path) -> list[Row]:
+        if arguments.against:
+            return builds.measure(work / "builds", arguments.rounds, arguments.against.resolve())
         names = [arguments.only] if arguments.only else PARTS
         return [row for name in names for row in PARTS[name](work / name, arguments.rounds)]
 

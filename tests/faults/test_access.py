@@ -1,11 +1,12 @@
 """Which peers are believed, and what stays secret."""
 
-import os
 import re
+import shutil
 import socket
 import ssl
 import subprocess
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -63,22 +64,73 @@ def test_the_default_is_the_listen_addresss_subnet():
     assert re.search(r'"allow": \[\s*"127.0.0.1/8"\s*\]', printed)
 
 
-def test_only_daemons_with_the_same_key_meet(holding, keyed, fetch, refused, transport_flags):
+def test_only_daemons_with_the_same_key_meet(holding, keyed, work, fetch, refused, transport_flags):
     ours, also_ours = (holding(*transport_flags, *keyed("ours", KEY)) for _ in range(2))
-    theirs, keyless = (
-        holding(*transport_flags, *keyed("theirs", OTHER_KEY)),
-        holding(*transport_flags),
-    )
+    theirs = holding(*transport_flags, *keyed("theirs", OTHER_KEY))
     assert run(fetch(ours, also_ours)) == b"private"
-    for reader, source, cause in [
-        (theirs, ours, "different cluster keys"),
-        (ours, theirs, "different cluster keys"),
-        (keyless, ours, "needs a cluster key"),
-        (ours, keyless, "it has no cluster key"),
-    ]:
-        assert re.search(f"PERMISSION_DENIED.*{cause}", refused(fetch(reader, source)))
-    refused(keyless.command("rm", "--app", "etl", "--from", ours.address))
+    remedy = "it does not have the cluster key in {}; give every node a copy of the same file"
+    said = refused(fetch(theirs, ours))
+    assert re.search("PERMISSION_DENIED.*" + remedy.format(work / "theirs"), said)
+    refused(theirs.command("rm", "--app", "etl", "--from", ours.address))
     assert ours.json("status")["stored"]["outputs"] == 1
+    assert remedy.format(work / "ours") in ours.log.read_text()
+    assert remedy.format(work / "ours") in ours.ctl("doctor").decode()
+    assert remedy.format(work / "theirs") in theirs.ctl("doctor").decode()
+
+
+def test_with_no_settings_a_users_daemons_share_a_key_that_one_copy_passes_on(
+    start, holding, work, fetch, refused, eventually
+):
+    def at_home(name):
+        (work / name).mkdir(exist_ok=True)
+        return {"wrapper": ["env", f"HOME={work / name}"]}
+
+    here, there = (work / name / ".shuffled" / "cluster.key" for name in ("here", "there"))
+    run([*at_home("here")["wrapper"], BIN / "shuffled", "--check-config", "--listen", "lo"])
+    start(listen=None, **at_home("here"))
+    assert not here.exists()
+    source, neighbour, remote = (holding(**at_home(name)) for name in ("here", "here", "there"))
+    assert (here.stat().st_mode & 0o777, here.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert run(fetch(neighbour, source)) == b"private"
+    assert str(there) in refused(fetch(remote, source))
+    shutil.copy(here, there)
+    eventually(lambda: succeeds(fetch(remote, source)))
+
+
+def test_the_port_says_nothing_to_a_client_that_does_not_speak_tls(holding, fetch):
+    source = holding()
+    with socket.create_connection(source.address.split(":"), 30) as plain:
+        plain.sendall(bytes(40))
+        with suppress(ConnectionResetError):
+            # At most an alert.
+            assert len(plain.makefile("rb").read()) <= 7
+    assert run(fetch(holding(), source)) == b"private"
+
+
+def test_a_relay_sees_neither_requests_nor_data(start, put, get):
+    source, reader = start(), start()
+    source.ctl(*put(b"private" * 100_000))
+    seen = []
+
+    def pass_on(origin, target):
+        with suppress(OSError):
+            while piece := origin.recv(1 << 16):
+                seen.append(piece)
+                target.sendall(piece)
+
+    with socket.create_server(("127.0.0.1", 0)) as relay, ThreadPoolExecutor(3) as threads:
+        relay.settimeout(30)
+        fetched = threads.submit(reader.ctl, *get(), "--from", "{}:{}".format(*relay.getsockname()))
+        with relay.accept()[0] as near, socket.create_connection(source.address.split(":")) as far:
+            threads.submit(pass_on, near, far)
+            threads.submit(pass_on, far, near)
+            try:
+                assert fetched.result() == b"private" * 100_000
+            finally:
+                near.shutdown(socket.SHUT_RDWR)
+                far.shutdown(socket.SHUT_RDWR)
+    assert len(b"".join(seen)) > 700_000
+    assert not re.search(rb"private|\x0a\x03etl", b"".join(seen))
 
 
 def succeeds(command):
@@ -88,12 +140,18 @@ def succeeds(command):
 
 
 def test_a_key_is_changed_without_a_restart(holding, keyed, fetch, eventually):
-    source, reader = holding(*keyed("source", KEY)), holding(*keyed("reader", OTHER_KEY))
+    source, reader = (
+        holding(*keyed("source", KEY)),
+        holding(*keyed("reader", OTHER_KEY), "--workers", 1),
+    )
     keyed("source", "short")
     eventually(lambda: "line 1 of" in source.log.read_text())
     assert not succeeds(fetch(reader, source))
     keyed("source", KEY, OTHER_KEY)
     eventually(lambda: succeeds(fetch(reader, source)))
+    # The connection that is open must not outlast the key that it was made under.
+    keyed("source", KEY)
+    eventually(lambda: not succeeds(fetch(reader, source)))
 
 
 @pytest.mark.parametrize(
@@ -101,11 +159,13 @@ def test_a_key_is_changed_without_a_restart(holding, keyed, fetch, eventually):
     [
         (["--set", "peers.allow=10.0.0.0/33"], "is not a subnet"),
         (["--set", "peers.key_file=/no/key"], "'peers.key_file'.*/no/key"),
-        (["--set", "peers.key_file=/etc/passwd"], "is open to all users"),
+        (["--set", "peers.key_file=/etc/passwd"], "is open to other users"),
         (["--set", "admin_group=no-such-group"], "there is no group"),
-        (["--transport", "tls"], "'tls.certificate' and a 'transport'"),
-        (["--set", "tls.key=/some/key"], "'tls.key' and a 'transport'"),
-        (["--transport", "rdma", "--listen", "127.0.0.1"], "lo has no active RDMA port"),
+        (["--set", "tls.key=/some/key"], "needs all of 'tls.certificate'"),
+        (["--set", "peers.direct=false"], "no setting 'peers.direct' any more.*remove it"),
+        (["--ucx", "TCP_PORT_RANGE=7740-7759"], "the listen port is the only one; remove it"),
+        (["--ucx", "TLS=tcp"], "set 'transport' to \"tcp\""),
+        (["--transport", "rdma", "--listen", "127.0.0.1"], "loopback has no RDMA"),
     ],
 )
 def test_a_bad_setting_is_refused(refused, flags, cause):
@@ -128,16 +188,14 @@ def test_secrets_are_in_no_log_status_setting_or_file(start, keyed, put, get, re
     assert not re.search(f"hunter2|{KEY[:16]}|{OTHER_KEY[:16]}".encode(), b"".join(shown))
 
 
-def test_tls_opens_one_port_and_starts_nothing_of_ucx(holding, work, authority, fetch):
-    source, reader = (holding(*authority.issue(work / name)) for name in "ab")
+@pytest.mark.parametrize("transport", ["ucx", "tls"])
+def test_certificates_serve_under_any_transport(holding, work, authority, fetch, transport):
+    source, reader = (
+        holding(*authority.issue(work / name), "--transport", transport) for name in "ab"
+    )
     assert run(fetch(reader, source)) == b"private"
-    assert [peer["transport"] for peer in reader.json("peers")["peers"]] == ["tls"]
-    process = Path(f"/proc/{source.process.pid}")
-    own = {os.readlink(link) for link in (process / "fd").iterdir()}
-    sockets = [line.split() for line in (process / "net" / "tcp").read_text().splitlines()[1:]]
-    listening = [row[1] for row in sockets if row[3] == "0A" and f"socket:[{row[9]}]" in own]
-    assert listening == [f"0100007F:{int(source.address.split(':')[1]):04X}"]
-    assert "async" not in [path.read_text().strip() for path in process.glob("task/*/comm")]
+    (peer,) = reader.json("peers")["peers"]
+    assert peer["transport"] == transport.replace("ucx", "tcp")
 
 
 @pytest.mark.parametrize(
@@ -175,12 +233,12 @@ def test_a_client_with_no_certificate_is_refused(holding, work, authority, event
     eventually(lambda: "did not return a certificate" in daemon.log.read_text())
 
 
-def test_daemons_with_different_transports_fail_and_live(holding, work, authority, get, refused):
-    hasty = ("--set", "peers.timeout=2s")
-    tls, ucx = holding(*hasty, *authority.issue(work / "node")), holding(*hasty)
-    for reader, source in [(ucx, tls), (tls, ucx)]:
-        command = reader.command("--retry", 0, *get(), "--from", source.address)
-        assert f"UNAVAILABLE: peer {source.address}" in refused(command)
+def test_a_key_and_a_certificate_do_not_meet(holding, work, authority, fetch, refused):
+    certified, keyed = holding(*authority.issue(work / "node")), holding()
+    assert re.search(
+        "DENIED.*a certificate in place of the cluster key", refused(fetch(keyed, certified))
+    )
+    assert re.search("DENIED.*it refuses this node's certificate", refused(fetch(certified, keyed)))
 
 
 def test_certificates_are_reloaded_without_a_restart(holding, work, authority, fetch, eventually):

@@ -7,11 +7,16 @@ cd /tmp
 trap 'cat ./*.log; jobs -p | xargs -r kill' EXIT
 start() {
   shuffled --socket "$1.sock" --data-dir "$1" --listen "$2" --memory 128m --workers 1 \
-    --set peers.timeout=120s 2>"$1.log" &
+    "${@:3}" 2>"$1.log" &
   shuffle-ctl --socket "$1.sock" wait --timeout 120
 }
-start a "${1:-10.77.0.1:7733}"
-start b "${2:-10.77.0.2:7733}"
+transport=ucx
+if (($# == 0)); then
+  add_rdma_devices
+  transport=rdma
+fi
+start a "${1:-10.77.0.1:7733}" --transport $transport --ucx NET_DEVICES=rxe0:1
+start b "${2:-10.77.0.2:7733}" --transport $transport --ucx NET_DEVICES=rxe1:1
 head -c 3000000 /dev/urandom >block
 shuffle-ctl --socket a.sock put --app a --shuffle 0 --map 0 block
 shuffle-ctl --socket b.sock --retry 120 get --app a --shuffle 0 --partition 0 --maps 0 --from "${1:-10.77.0.1:7733}" |

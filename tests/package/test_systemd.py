@@ -89,6 +89,9 @@ def test_the_service_installs_serves_and_recovers(machine, packages, eventually)
     hasty.write_text("[Service]\nWatchdogSec=5\nReadWritePaths=/tmp\n")
     machine.sh("systemctl daemon-reload; systemctl restart shuffled")
 
+    assert machine.sh("stat -c '%U %a' /var/lib/shuffled/.shuffled/cluster.key") == "shuffled 600"
+    assert "cluster.key" not in machine.sh("dpkg --listfiles shuffled")
+
     where = "--app etl --shuffle 0"
     machine.sh(f"""
         head -c 5000000 /dev/urandom >/tmp/block

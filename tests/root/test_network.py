@@ -1,6 +1,8 @@
 """Two daemons in network namespaces of their own, joined by a veth pair."""
 
+import json
 import os
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +14,7 @@ import shuffled_client
 from shuffled_client import DeadlineExceededError, Scope, UnavailableError
 from tests.faults.conftest import transport_flags  # noqa: F401
 from tests.faults.support import MIB, noise, reads_as
-from tools.cluster import run
+from tools.cluster import BIN, run
 
 LARGE = noise("large", 32 * MIB)
 # As with a container bridge, both hosts have this address, and it leads nowhere.
@@ -28,14 +30,9 @@ class Host:
     def __init__(self, stack, address):
         self.address = address
         self._thread = stack.enter_context(
-            ThreadPoolExecutor(
-                1, initializer=os.unshare, initargs=[os.CLONE_NEWNET | os.CLONE_NEWNS]
-            )
+            ThreadPoolExecutor(1, initializer=os.unshare, initargs=[os.CLONE_NEWNET])
         )
         self.id = self.call(threading.get_native_id)
-        self.run("mount --make-rprivate /")
-        # UCX lists the interfaces in /sys, which shows the namespace that mounted it.
-        self.run("mount -t sysfs sysfs /sys")
         self.run("ip link set lo up")
 
     def call(self, function, *arguments, **options):
@@ -139,3 +136,17 @@ def test_a_decoy_interface_gets_no_port_and_no_connection(hosts, stack):
         sockets = [line.split() for line in host.run("ss -Htuan").splitlines()]
         assert {local.rpartition(":")[0] for *_, local, _ in sockets} == {host.address}
         assert not any(remote.startswith(f"{DECOY_ADDRESS}:") for *_, remote in sockets)
+
+
+def test_a_daemon_waits_for_its_interface_to_get_an_address(stack, work, eventually):
+    host = Host(stack, "10.77.0.1")
+    host.run("ip link add late type veth peer name end")
+    log = stack.enter_context((work / "log").open("w"))
+    socket = ["--socket", work / "socket"]
+    command = [BIN / "shuffled", *socket, "--data-dir", work / "data", "--listen", "late"]
+    daemon = stack.enter_context(host.call(subprocess.Popen, command, stderr=log))
+    stack.callback(daemon.terminate)
+    eventually(lambda: "waiting for it" in (work / "log").read_text())
+    host.bring_up("late", host.address)
+    status = json.loads(run([BIN / "shuffle-ctl", *socket, "--json", "wait"]))
+    assert status["location"]["address"] == "10.77.0.1:7733"

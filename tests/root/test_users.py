@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 import shuffled_client
+from tools.cache import TOOLCHAIN
 from tools.cluster import BIN, run
 
 ALICE, BOB, STAFF = 61001, 61002, 61003
@@ -39,6 +40,32 @@ def test_one_user_cannot_read_list_or_remove_anothers_app(start, put, get, refus
     assert "2 apps are named 'etl'" in refused(source.command("rm", "--app", "etl"))
     assert source.json("rm", "--id", app["id"])["bytes_removed"] == len(b"alice's")
     assert source.json("rm", "--app", "etl")["bytes_removed"] == len(b"bob's")
+
+
+def test_a_users_own_daemon_gets_nothing_by_claiming_the_owners_uid(start, put, get, work, refused):
+    """In a user namespace of his own Bob is uid 0, and his daemon tells its peers so."""
+    source = start()
+    source.ctl(*put(b"root's"))
+    home = work / "node1"
+    for directory in (home, home / "bin", home / "lib"):
+        directory.mkdir()
+    os.chown(home, BOB, BOB)
+    # There he has no capability that reaches root's checkout, so the programs are brought to him.
+    script = f"""
+        mount --bind "$0" {home}/lib && mount --bind "${{1%/*}}" {home}/bin && shift &&
+        exec setpriv --reuid={BOB} --regid={BOB} --clear-groups unshare --user --map-root-user \
+            env HOME={home} LD_LIBRARY_PATH={home}/lib {home}/bin/shuffled "$@"
+    """
+    bobs = start(wrapper=["unshare", "--mount", "sh", "-c", script, str(TOOLCHAIN / "lib")])
+    run(as_user(BOB, bobs.command(*put(b"bob's", app="own"))))
+    (app,) = json.loads(run(as_user(BOB, bobs.command("--json", "apps"))))["apps"]
+    assert app["owner_uid"] == 0
+
+    for words in (get(), ["rm", "--app", "etl"]):
+        said = refused(as_user(BOB, bobs.command(*words, "--from", source.address)))
+        assert "it does not have the cluster key" in said
+    assert source.json("status")["traffic"]["served_bytes"] == 0
+    assert source.ctl(*get()) == b"root's"
 
 
 def test_the_administrators_group_lists_and_removes_but_does_not_read(start, put, get, refused):

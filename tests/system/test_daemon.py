@@ -45,7 +45,7 @@ def test_check_config_prints_the_values_in_effect_and_starts_nothing(work):
         "1min",
     )
     assert config["data_dirs"] == [str(work / "disk")]
-    assert (config["ucx"]["IB_GID_INDEX"], config["ucx"]["NET_DEVICES"]) == ("3", "lo")
+    assert (config["ucx"]["IB_GID_INDEX"], config["ucx"]["RCACHE_ENABLE"]) == ("3", "n")
     assert list(work.iterdir()) == [file]
 
 
@@ -76,28 +76,28 @@ def test_a_bad_setting_is_refused_by_name(refused, flags, cause):
     assert cause in refused([SHUFFLED, "--check-config", *flags.split()], status=2)
 
 
-def test_ports_are_opened_only_on_the_listen_address_and_none_without_one(start, put, get):
-    alone, listening = start(listen=None), start(listen="lo:0")
+def test_no_port_is_opened_without_a_listen_address(start, put, get):
+    alone = start(listen=None)
     alone.ctl(*put(b"local"))
     assert alone.ctl(*get()) == b"local"
     assert listening_addresses(alone) == []
-    assert {address.split(":")[0] for address in listening_addresses(listening)} == {"0100007F"}
 
 
-def test_a_ucx_setting_reaches_ucx(start):
-    daemon = start("--workers", 3, "--ucx", "TCP_PORT_RANGE=20110-20139")
-    ports = sorted(int(address.split(":")[1], 16) for address in listening_addresses(daemon))
-    ports.remove(int(daemon.address.split(":")[1]))
-    # One for each worker, and the direct port.
-    assert len(ports) == 4
-    assert all(20110 <= port <= 20139 for port in ports)
+@pytest.mark.parametrize("transport", ["ucx", "tcp", "tls"])
+def test_one_port_is_opened_whatever_the_environment_tells_ucx(start, put, get, transport):
+    wrapper = ["env", "UCX_TLS=tcp"]
+    source, reader = (start("--transport", transport, listen="lo:0", wrapper=wrapper) for _ in "ab")
+    source.ctl(*put(b"remote"))
+    assert reader.ctl(*get(), "--from", source.address) == b"remote"
+    for daemon in (source, reader):
+        assert listening_addresses(daemon) == [f"0100007F:{int(daemon.address.split(':')[1]):04X}"]
 
 
-def test_peers_are_reached_by_their_advertised_name_with_busy_polling(start, put, get):
-    source, reader = start("--advertise", "localhost", "--busy-poll", "--workers", 1), start()
-    address = source.json(*put(b"polled"))["location"]["address"]
+def test_peers_are_reached_by_their_advertised_name(start, put, get):
+    source, reader = start("--advertise", "localhost"), start()
+    address = source.json(*put(b"named"))["location"]["address"]
     assert address.startswith("localhost:")
-    assert reader.ctl(*get(), "--from", address) == b"polled"
+    assert reader.ctl(*get(), "--from", address) == b"named"
 
 
 def test_a_second_daemon_on_a_socket_directory_or_port_is_refused(daemon, put, get, refused, work):

@@ -73,7 +73,7 @@ def test_doctor_makes_a_real_transfer(start):
     }
     assert "sent 1.0 MiB intact by tcp on lo" in findings["peer"]["detail"]
     assert here.address.split(":")[1] in findings["ports"]["detail"]
-    assert "no authentication" in findings["security"]["detail"]
+    assert "must prove the cluster key in /" in findings["security"]["detail"]
     assert there.json("peers")["peers"][0]["sent_bytes"] == 2 * 2**20
 
 
@@ -97,7 +97,7 @@ def test_doctor_tells_a_stopped_peer_from_a_silent_one_and_a_stranger(start, wor
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for address, remedy in [
             (stopped.address, "start the daemon there"),
-            (stranger.address, "peers.key_file"),
+            (stranger.address, "the same cluster key"),
             (f"127.0.0.1:{silent.getsockname()[1]}", "firewalls"),
         ]:
             (fault,) = faults_of(here.command("doctor", address))

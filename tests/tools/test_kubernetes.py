@@ -1,6 +1,9 @@
 """The chart is linted and rendered, and the daemon is given what it renders. No cluster is used."""
 
+import base64
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
@@ -46,7 +49,12 @@ def test_the_chart_renders_a_pod_that_the_daemon_can_run_in(
     mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
     assert mounts.keys() == {volume["name"] for volume in pod["volumes"]}
 
-    (work / "shuffled.json").write_text(rendered["ConfigMap"]["data"]["shuffled.json"])
+    (volume,) = (volume["secret"] for volume in pod["volumes"] if volume["name"] == "key")
+    assert volume["secretName"] == rendered["Secret"]["metadata"]["name"]
+    (work / "cluster.key").write_bytes(base64.b64decode(rendered["Secret"]["data"]["cluster.key"]))
+    (work / "cluster.key").chmod(volume["defaultMode"])
+    written = rendered["ConfigMap"]["data"]["shuffled.json"]
+    (work / "shuffled.json").write_text(written.replace(mounts["key"], str(work)))
     flags = [
         flag.replace(mounts["settings"], str(work)).replace("$(NODE_IP)", "127.0.0.1")
         for flag in container["args"]
@@ -54,11 +62,66 @@ def test_the_chart_renders_a_pod_that_the_daemon_can_run_in(
     in_effect = json.loads(run([BIN / "shuffled", "--check-config", *flags]))
     assert in_effect["listen"] == "127.0.0.1:7733"
     assert in_effect["devices"]["nvml_library"] == ""
+    assert in_effect["peers"]["key_file"] == str(work / "cluster.key")
     assert in_effect["data_dirs"] == settings["data_dirs"]
     assert set(settings["data_dirs"]) < set(mounts.values())
 
     client = yaml.safe_load((KUBERNETES / "spark-pod-template.yaml").read_text())["spec"]
     assert client["volumes"][0]["hostPath"]["path"] == mounts["sockets"]
+
+
+def keys_in(rendered):
+    secrets = (item for item in yaml.safe_load_all(rendered) if item["kind"] == "Secret")
+    return [secret["data"]["cluster.key"] for secret in secrets]
+
+
+def test_each_installation_gets_a_key_of_its_own_unless_it_names_one(helm):
+    (first,), (second,) = (keys_in(helm("template", image="shuffled:test")) for _ in range(2))
+    assert first != second
+    for settings in ({"peers": {"key_file": "/own"}}, {"tls": {"certificate": "/own"}}):
+        assert keys_in(helm("template", image="shuffled:test", settings=settings)) == []
+
+
+def test_an_upgrade_keeps_the_key(helm):
+    """A stand-in for the API server has the Secret."""
+
+    def kinds(version, *names):
+        resources = [
+            {"name": f"{kind.lower()}s", "kind": kind, "namespaced": True} for kind in names
+        ]
+        return {"kind": "APIResourceList", "groupVersion": version, "resources": resources}
+
+    apps = {"groupVersion": "apps/v1", "version": "v1"}
+    pages = {
+        "/version": {"major": "1", "minor": "34", "gitVersion": "v1.34.0"},
+        "/api": {"kind": "APIVersions", "versions": ["v1"]},
+        "/apis": {"kind": "APIGroupList", "groups": [{"name": "apps", "versions": [apps]}]},
+        "/api/v1": kinds("v1", "Secret", "ConfigMap"),
+        "/apis/apps/v1": kinds("apps/v1", "DaemonSet"),
+        "/api/v1/namespaces/default/secrets/release-name-key": {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "data": {"cluster.key": "a2VwdA=="},
+        },
+    }
+
+    class Api(BaseHTTPRequestHandler):
+        def do_GET(self):
+            page = pages.get(self.path.partition("?")[0])
+            self.send_response(200 if page else 404)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(page or {}).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            cluster = ["--kube-apiserver", f"http://127.0.0.1:{server.server_port}"]
+            upgrade = ["--dry-run=server", "--is-upgrade", "--disable-openapi-validation"]
+            rendered = helm("template", *cluster, *upgrade, image="shuffled:test")
+        finally:
+            server.shutdown()
+    assert keys_in(rendered) == ["a2VwdA=="]
 
 
 def render_pod(helm, **values):

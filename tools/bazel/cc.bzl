@@ -15,14 +15,13 @@ def shuffled_library(name, **kwargs):
 def shuffled_binary(name, **kwargs):
     native.cc_binary(name = name, copts = _WARNINGS, **kwargs)
 
-def shuffled_test(name, deps, size = "medium", on_tls_too = False, **kwargs):
-    """A Catch2 test. With `on_tls_too`, its binary runs again on the TLS transport.
+def shuffled_test(name, deps, size = "medium", **kwargs):
+    """A Catch2 test.
 
     Args:
       name: the target's name.
       deps: what it needs besides Catch2.
       size: Bazel's test size.
-      on_tls_too: whether to add the target `NAME_on_tls`.
       **kwargs: more for `cc_test`.
     """
 
@@ -37,6 +36,3 @@ def shuffled_test(name, deps, size = "medium", on_tls_too = False, **kwargs):
         alwayslink = True,
     )
     native.cc_test(name = name, deps = [name + "_cases"], size = size, **kwargs)
-    if on_tls_too:
-        environment = {"SHUFFLED_TEST_TLS": "1"}
-        native.cc_test(name = name + "_on_tls", deps = [name + "_cases"], size = size, env = environment, **kwargs)

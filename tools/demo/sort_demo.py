@@ -87,7 +87,7 @@ def describe_transport(daemons: Sequence[Daemon]) -> str:
     remote = sum(daemon.json("status")["traffic"]["fetched_remote_bytes"] for daemon in daemons)
     peers = [peer for daemon in daemons for peer in daemon.json("peers")["peers"]]
     routes = sorted({f"{peer['transport']} on {peer['device']}" for peer in peers})
-    return f"{', '.join(routes)}, set up by UCX; {remote / 1e6:.1f} MB crossed between daemons"
+    return f"{', '.join(routes)}; {remote / 1e6:.1f} MB crossed between daemons"
 
 
 def sort_by_shuffle(files: Sequence[Path], work: Path) -> bool:

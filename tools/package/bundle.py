@@ -13,7 +13,7 @@ PREFIX = TOOLCHAIN.resolve()
 INSTALLED_AT = "/opt/shuffled"
 PROGRAMS = ["shuffled", "shuffle-ctl"]
 # What UCX loads by itself for RDMA.
-UCX_MODULES = ["ib", "ib_efa", "ib_mlx5", "rdmacm"]
+UCX_MODULES = ["ib", "ib_efa", "ib_mlx5"]
 PATCHELF = "patchelf=0.19.2"
 
 

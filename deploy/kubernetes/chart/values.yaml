@@ -2,7 +2,7 @@
 image: ""
 
 # The daemon's settings. Each of data_dirs is a directory on the node. With no `listen`, it is the
-# node's own address.
+# node's own address. RDMA uses every active port, whatever that address is.
 settings:
   data_dirs:
     - /var/lib/shuffled
@@ -13,7 +13,8 @@ settings:
 # since the page shows apps' names to whoever reaches it.
 httpPort: 0
 
-# A Secret to mount at /etc/shuffled/secrets, for peers.key_file or the tls settings.
+# A Secret to mount at /etc/shuffled/secrets, for peers.key_file or the tls settings. With neither
+# of those, the chart makes a cluster key in the Secret RELEASE-key.
 secretName: ""
 
 rdma:

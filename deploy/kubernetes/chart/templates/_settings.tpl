@@ -1,4 +1,13 @@
+{{/* Not empty unless the values name a key or a certificate of their own. */}}
+{{- define "shuffled.makesKey" -}}
+{{- if not (or (dig "peers" "key_file" "" .Values.settings) (dig "tls" "certificate" "" .Values.settings)) }}true{{ end -}}
+{{- end -}}
+
 {{/* The kubelet hands out GPUs, so the daemon does not look for any. */}}
 {{- define "shuffled.settings" -}}
-{{- mustMergeOverwrite (dict "devices" (dict "nvml_library" "")) .Values.settings | toPrettyJson -}}
+{{- $settings := mustMergeOverwrite (dict "devices" (dict "nvml_library" "")) (deepCopy .Values.settings) -}}
+{{- if include "shuffled.makesKey" . -}}
+{{- $settings = mustMergeOverwrite $settings (dict "peers" (dict "key_file" "/etc/shuffled/key/cluster.key")) -}}
+{{- end -}}
+{{- toPrettyJson $settings -}}
 {{- end -}}

@@ -88,6 +88,9 @@ spec:
             {{- range $index, $path := .Values.settings.data_dirs }}
             - {name: data-{{ $index }}, mountPath: {{ quote $path }}}
             {{- end }}
+            {{- if include "shuffled.makesKey" . }}
+            - {name: key, mountPath: /etc/shuffled/key, readOnly: true}
+            {{- end }}
             {{- if .Values.secretName }}
             - {name: secrets, mountPath: /etc/shuffled/secrets, readOnly: true}
             {{- end }}
@@ -102,6 +105,10 @@ spec:
         {{- range $index, $path := .Values.settings.data_dirs }}
         - name: data-{{ $index }}
           hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if include "shuffled.makesKey" . }}
+        - name: key
+          secret: {secretName: {{ printf "%s-key" .Release.Name | quote }}, defaultMode: 256}
         {{- end }}
         {{- if .Values.secretName }}
         - name: secrets

@@ -2,14 +2,12 @@
 
 import os
 import random
-import socket
 
 import pytest
 
 from shuffled_client import DataLossError
 from tests.bench.page_cache import evict
 from tests.faults.support import KIB, MIB, noise, read, reads_as
-from tests.system.test_daemon import listening_addresses
 from tools.chaos.usage import descriptors
 
 
@@ -18,8 +16,8 @@ def spliced_bytes(daemon):
 
 
 @pytest.fixture
-def pair(start, connect, eventually):
-    """Returns a source, a shuffle on it, and that shuffle at a reader that has moved over."""
+def pair(start, connect):
+    """Returns a source, a shuffle on it, and that shuffle at a reader that is connected."""
 
     def start_pair(*flags):
         source, reader = start(*flags), start("--workers", 1, *flags)
@@ -27,16 +25,14 @@ def pair(start, connect, eventually):
             connect(node, retry_for=0).app("etl").shuffle(0) for node in (source, reader)
         )
         output = there.publish(1000, [bytes(MIB)])
-        eventually(lambda: read(here, [output]) == [bytes(MIB)] and spliced_bytes(source) > 0)
+        assert read(here, [output]) == [bytes(MIB)]
         return source, there, here
 
     return start_pair
 
 
-def test_any_mixture_of_sizes_and_orders_arrives_whole_and_leaves_no_pipe(pair, work, eventually):
-    (work / "key").touch(0o600)
-    (work / "key").write_text("k" * 32)
-    source, there, here = pair("--set", f"peers.key_file={work / 'key'}")
+def test_any_mixture_of_sizes_and_orders_arrives_whole_and_leaves_no_pipe(pair, eventually):
+    source, there, here = pair()
     choose = random.Random(8)
     sizes = [0, 1, 4095, 32 * KIB - 1, 32 * KIB, 64 * KIB + 1, MIB, 3 * MIB + 5]
     outputs, expected = [], []
@@ -86,26 +82,6 @@ def test_a_file_that_cannot_be_opened_is_copied_from_its_mapping(pair):
     before = spliced_bytes(source)
     assert reads_as(here, [output], [block])
     assert spliced_bytes(source) == before
-
-
-@pytest.mark.parametrize("who", ["source", "reader"])
-def test_either_side_can_keep_pulls_on_ucx(start, connect, who):
-    flags = {"source": [], "reader": []} | {who: ["--set", "peers.direct=false"]}
-    source, reader = start(*flags["source"]), start(*flags["reader"])
-    block = noise("block", MIB)
-    output = connect(source).app("etl").shuffle(0).publish(0, [block])
-    assert reads_as(connect(reader).app("etl").shuffle(0), [output] * 100, [block] * 100)
-    assert spliced_bytes(source) == 0
-
-
-def test_a_port_range_with_no_room_for_it_still_serves(start, put, get):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    source = start("--workers", 1, "--ucx", f"TCP_PORT_RANGE={port}-{port}")
-    assert "no port is left" in source.log.read_text()
-    assert len(listening_addresses(source)) == 2
-    source.ctl(*put(b"by UCX"))
-    assert start().ctl(*get(), "--from", source.address) == b"by UCX"
 
 
 def test_small_blocks_that_have_left_the_page_cache_arrive_whole(start, connect):
