@@ -22,6 +22,7 @@ start() { launch "$@" && ctl "$1" wait --timeout 120; }
 ctl() { shuffle-ctl --socket "$1.sock" "${@:2}"; }
 get() { ctl "$1" get --app rdma --shuffle 0 --partition "$3" --maps "${4:-0}" --from "${address[$2]}"; }
 stop() {
+  local name
   for name in "$@"; do kill "${pids[$name]}"; done
   for name in "$@"; do wait "${pids[$name]}"; done
 }
@@ -115,7 +116,7 @@ step "copies and registrations"
 # UCX is kept from copying by any means but the C library's.
 for name in a b; do
   head -c 16 /dev/zero >"$name.tally"
-  wrapper=(env "LD_PRELOAD=$checkout/dist/test/libtally.so" "TALLY_FILE=$name.tally"
+  wrapper=(env "LD_PRELOAD=$checkout/dist/test/libtally.so" "TALLY_FILE=/tmp/$name.tally"
     UCX_BUILTIN_MEMCPY_MIN=inf UCX_NT_BUFFER_TRANSFER_MIN=inf)
   start "$name"
 done
