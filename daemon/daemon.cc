@@ -231,9 +231,8 @@ class Daemon {
     if (advertised.port == 0) advertised.port = *port;
     self.location.address = advertised.to_string();
     if (setup_.wants_rdma()) {
-      rails_.start(
-          [&] { return plan_rails(Machine::current(), binding.reachable_ip, config_.ucx); },
-          {config_.busy_poll, config_.peer_timeout, config_.peer_idle_timeout});
+      rails_.start(Rails::of_this_machine(binding.reachable_ip, config_.ucx),
+                   {config_.busy_poll, config_.peer_timeout, config_.peer_idle_timeout});
     }
     peer_server_ = std::make_unique<PeerServer>(
         PeerServer::Parts{loops_, disk_, *store_, *buffers_, peer_table_, counters_, peer_limits_,

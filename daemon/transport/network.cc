@@ -129,7 +129,7 @@ Result<std::optional<Binding>> find_binding(const std::string& host, const Machi
 
 }  // namespace
 
-Machine Machine::current() {
+Machine Machine::current(bool with_uses) {
   ifaddrs* list = nullptr;
   if (::getifaddrs(&list) != 0) return {};
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
@@ -149,7 +149,7 @@ Machine Machine::current() {
                              prefix_length_of(*entry->ifa_netmask));
     }
   }
-  return {std::move(addresses), all_rdma_ports()};
+  return {std::move(addresses), all_rdma_ports(with_uses)};
 }
 
 std::pair<const RdmaPort::Use*, const InterfaceAddress*> Machine::use_of(

@@ -18,6 +18,8 @@ struct InterfaceAddress {
   std::string ip;
   bool is_loopback = false;
   int prefix_length = 0;
+
+  bool operator==(const InterfaceAddress&) const = default;
 };
 
 struct Machine {
@@ -26,7 +28,8 @@ struct Machine {
   std::vector<RdmaPort> rdma_ports;
   std::filesystem::path device_files = "/dev/infiniband";
 
-  static Machine current();
+  static Machine current(bool with_uses = true);
+  bool operator==(const Machine&) const = default;
   // The port's use by `preferred_ip`, or else by the first address that has one. Null if none has.
   std::pair<const RdmaPort::Use*, const InterfaceAddress*> use_of(
       const RdmaPort& port, const std::string& preferred_ip) const;

@@ -41,7 +41,7 @@ struct Sysfs {
   }
 
   Machine machine(std::vector<InterfaceAddress> addresses) const {
-    return {std::move(addresses), all_rdma_ports(root / ""), root / "dev"};
+    return {std::move(addresses), all_rdma_ports(/*with_uses=*/true, root / ""), root / "dev"};
   }
 
   TempDirectory root;

@@ -51,6 +51,19 @@ std::vector<RailPlan> plan_rails(const Machine& machine, const std::string& list
   return plans;
 }
 
+// A close look is costly, so it follows only a change. It is repeated, since GIDs lag addresses.
+Rails::Survey Rails::of_this_machine(std::string listen_ip, UcxSettings chosen) {
+  return [listen_ip = std::move(listen_ip), chosen = std::move(chosen), glance = Machine(),
+          machine = Machine(), looks = 0]() mutable {
+    if (const Machine now = Machine::current(/*with_uses=*/false);
+        std::exchange(glance, now) != now)
+      looks = 3;
+    if (looks > 0) machine = Machine::current();
+    looks = std::max(0, looks - 1);
+    return plan_rails(machine, listen_ip, chosen);
+  };
+}
+
 void Rails::start(Survey survey, RailOptions options) {
   follow(survey(), options);
   surveyor_ = std::jthread([this, survey = std::move(survey), options](std::stop_token stop) {

@@ -23,6 +23,8 @@ class Rails {
  public:
   using Survey = std::function<std::vector<RailPlan>()>;
 
+  static Survey of_this_machine(std::string listen_ip, UcxSettings chosen);
+
   Rails() = default;
   Rails(const Rails&) = delete;
   Rails& operator=(const Rails&) = delete;

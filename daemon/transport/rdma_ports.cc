@@ -79,20 +79,20 @@ RdmaPort read_port(const fs::path& device, const fs::path& port, const fs::path&
     found.fabric = RdmaPort::Fabric::kEfa;
   } else if (first_line(port / "link_layer") != "Ethernet") {
     found.fabric = RdmaPort::Fabric::kInfiniBand;
-    if (found.is_active()) found.uses = infiniband_uses(port, sysfs);
-  } else if (found.is_active()) {
-    found.uses = roce_uses(port);
   }
   return found;
 }
 
 }  // namespace
 
-std::vector<RdmaPort> all_rdma_ports(const fs::path& sysfs) {
+std::vector<RdmaPort> all_rdma_ports(bool with_uses, const fs::path& sysfs) {
   std::vector<RdmaPort> ports;
   for (const fs::path& device : entries_of(sysfs / "class/infiniband")) {
     for (const fs::path& port : entries_of(device / "ports")) {
-      ports.push_back(read_port(device, port, sysfs));
+      RdmaPort& found = ports.emplace_back(read_port(device, port, sysfs));
+      if (!with_uses || !found.is_active()) continue;
+      found.uses =
+          found.fabric == RdmaPort::Fabric::kRoce ? roce_uses(port) : infiniband_uses(port, sysfs);
     }
   }
   return ports;

@@ -18,6 +18,8 @@ struct RdmaPort {
     std::string ip;
     // RoCE's GID index, or InfiniBand's partition key.
     int number = 0;
+
+    bool operator==(const Use&) const = default;
   };
 
   // Such as "mlx5_0:1".
@@ -30,9 +32,11 @@ struct RdmaPort {
   // RoCE v2 comes before v1. Empty unless it is active.
   std::vector<Use> uses;
 
+  bool operator==(const RdmaPort&) const = default;
   bool is_active() const { return state == "ACTIVE"; }
 };
 
-std::vector<RdmaPort> all_rdma_ports(const std::filesystem::path& sysfs = "/sys");
+// Their uses take a read of each entry of their GID tables.
+std::vector<RdmaPort> all_rdma_ports(bool with_uses, const std::filesystem::path& sysfs = "/sys");
 
 }  // namespace shuffled

@@ -125,6 +125,7 @@ tally() { od -An -v -tu8 a.tally b.tally >"/out/tally.$1"; }
 small=(bench --block-size 4k --blocks 4096 --maps 1024 --threads 1 --seconds 0)
 ctl a "${small[@]}" --keep >/dev/null
 eventually reads_by b a 'rxe.:1\+rxe.:1'
+reads_by b a rc_verbs
 tally warm
 get b a 5 0,0,0 | cmp - <(head -c 51000003 large)
 echo 51000003 >/out/large.bytes
