@@ -24,7 +24,8 @@ SOURCES = 256
 FLEETS = (1000, 10_000)
 # Workers close their spare connections within this time.
 SETTLING_SECONDS = 10
-MOST_WORKERS = 8
+# A prime, so that calls reach all of them whatever their stride.
+WORKERS = 7
 # For each thing that peers cost: its unit, and a limit that a node has by default.
 LIMITS = {
     "memory": ("MB", "the largest default budget", 4295),
@@ -102,7 +103,7 @@ def measure_all_to_all(work: Path) -> list[Row]:
     case = f"{NODES} daemons, all to all"
     progress(case)
     with ExitStack() as stack:
-        daemons = stack.enter_context(cluster(work, NODES, "--workers", MOST_WORKERS))
+        daemons = stack.enter_context(cluster(work, NODES, "--workers", WORKERS))
         clients = [stack.enter_context(shuffled_client.connect(each.socket)) for each in daemons]
         shuffles = [client.app("scale").shuffle(0) for client in clients]
         outputs = [
@@ -112,12 +113,17 @@ def measure_all_to_all(work: Path) -> list[Row]:
             for map_id in range(NODES * MAPS_ON_NODE)
         ]
         memory, files = unpooled_megabytes(daemons), sum(len(descriptors(each)) for each in daemons)
+
         # Again and again, so that every worker connects. Renewing opens the other connection.
+        def read(node: int) -> None:
+            with shuffled_client.connect(daemons[node].socket) as own:
+                read_all(own.app("scale").shuffle(0), outputs[::MAPS_ON_NODE], node)
+
         with ThreadPoolExecutor(NODES) as pool:
-            for _ in range(MOST_WORKERS):
-                list(pool.map(lambda node: read_all(shuffles[node], outputs, node), range(NODES)))
+            for _ in range(WORKERS):
+                list(pool.map(read, range(NODES)))
         for client in clients:
-            for _ in range(MOST_WORKERS):
+            for _ in range(WORKERS):
                 client.app("scale").renew([output.location for output in outputs])
         time.sleep(SETTLING_SECONDS)
         spent = {
