@@ -79,8 +79,9 @@ void add_peers(Exposition& out, const PeerTable& table) {
   std::size_t set_aside = 0;
   for (const PeerStatus& peer : table.snapshot()) {
     set_aside += peer.connections > 0 ? peer.rdma_problems.size() : 0;
-    const char* unconnected = peer.last_error.empty() ? "idle" : "down";
-    ++counts[peer.connections == 0 ? unconnected : peer.route.rdma ? "rdma" : "tcp"];
+    const char* unused = peer.last_error.empty() ? "idle" : "down";
+    const bool is_used = peer.connections > 0 && !peer.route.transport.empty();
+    ++counts[!is_used ? unused : peer.route.rdma ? "rdma" : "tcp"];
   }
   out.gauge("shuffled_rdma_paths_down", "Pairs of a peer and a port that RDMA does not join now.")
       .add(set_aside);

@@ -31,7 +31,6 @@ void PeerTable::connected(const Location& peer, const std::string& version, cons
   PeerStatus& status = entry_for(peer.address);
   if (status.connections++ == 0) {
     log::info("peer {} is connected on {}", peer.address, route.device);
-    status.route = route;
   }
   status.location = peer;
   status.version = version;

@@ -52,11 +52,11 @@ groups:
           summary: "Peers that cannot be reached: {{ $value }}. `shuffle-ctl peers` says why."
 
       - alert: ShuffledTcpFallback
-        expr: shuffled_peers{state="tcp"} > 0 and ignoring (state) shuffled_rdma_enabled == 1
+        expr: shuffled_rdma_paths_down > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Peers that this RDMA node reaches over TCP: {{ $value }}."
+          summary: "Pairs of a peer and a port that RDMA does not join: {{ $value }}."
 
       - alert: ShuffledPullsSlow
         expr: histogram_quantile(0.9, rate(shuffled_transport_pull_seconds_bucket[5m])) > 1

@@ -94,20 +94,16 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'shuffled_peers{instance="bad", state="tcp"}', values: 3+0x10}
-      - {series: 'shuffled_rdma_enabled{instance="bad"}', values: 1+0x10}
-      - {series: 'shuffled_peers{instance="no-rdma", state="tcp"}', values: 3+0x10}
-      - {series: 'shuffled_rdma_enabled{instance="no-rdma"}', values: 0+0x10}
-      - {series: 'shuffled_peers{instance="all-rdma", state="tcp"}', values: 0+0x10}
-      - {series: 'shuffled_rdma_enabled{instance="all-rdma"}', values: 1+0x10}
+      - {series: 'shuffled_rdma_paths_down{instance="bad"}', values: 3+0x10}
+      - {series: 'shuffled_rdma_paths_down{instance="well"}', values: 0+0x10}
     alert_rule_test:
       - {alertname: ShuffledTcpFallback, eval_time: 4m, exp_alerts: []}
       - alertname: ShuffledTcpFallback
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: bad, state: tcp}
+          - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: "Peers that this RDMA node reaches over TCP: 3."
+              summary: "Pairs of a peer and a port that RDMA does not join: 3."
 
   - interval: 1m
     input_series:
