@@ -24,6 +24,9 @@ void TestDaemon::start() {
                                  "--data-dir",      data_directory(), "--listen",
                                  address_,          "--log-level",    "warning"};
   words.insert(words.end(), flags_.begin(), flags_.end());
+  // The daemons make their cluster key at home, and the real one is read-only in Bazel's sandbox.
+  static const TempDirectory home;
+  words.insert(words.begin(), {"/usr/bin/env", "HOME=" + (home / "").string()});
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
   expect(::posix_spawn(&pid_, pointers[0], nullptr, nullptr, pointers.data(), environ) == 0,
