@@ -38,7 +38,7 @@ def test_it_sorts_awkward_text_and_cleans_up(demo, work, tmp_path, texts):
     with demo(*files) as process:
         said = process.stdout.read()
     assert process.returncode == 0, said
-    assert "tcp on lo;" in said
+    assert f"transport  {'tcp on lo' if any(texts) else 'none'};" in said
     assert "identical to LC_ALL=C sort" in said
     assert list(work.iterdir()) == []
 

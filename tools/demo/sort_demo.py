@@ -86,8 +86,9 @@ def digest(paths: Iterable[Path]) -> bytes:
 def describe_transport(daemons: Sequence[Daemon]) -> str:
     remote = sum(daemon.json("status")["traffic"]["fetched_remote_bytes"] for daemon in daemons)
     peers = [peer for daemon in daemons for peer in daemon.json("peers")["peers"]]
-    routes = sorted({f"{peer['transport']} on {peer['device']}" for peer in peers})
-    return f"{', '.join(routes)}; {remote / 1e6:.1f} MB crossed between daemons"
+    used = [peer for peer in peers if peer["transport"]]
+    routes = sorted({f"{peer['transport']} on {peer['device']}" for peer in used})
+    return f"{', '.join(routes) or 'none'}; {remote / 1e6:.1f} MB crossed between daemons"
 
 
 def sort_by_shuffle(files: Sequence[Path], work: Path) -> bool:
