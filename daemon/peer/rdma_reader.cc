@@ -41,7 +41,7 @@ class RdmaReader::RailBulk : public Bulk {
       std::optional<Status> outcome;
     };
     Loop& loop = connection_->loop();
-    const auto transfer = std::make_shared<Transfer>(Signal(loop));
+    auto transfer = std::make_shared<Transfer>(Signal(loop));
     rail_->receive(ticket, std::move(into),
                    [&loop, hold = loop.hold(), transfer](Status outcome) mutable {
                      loop.post([transfer = std::move(transfer), outcome = std::move(outcome)] {

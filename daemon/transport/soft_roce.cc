@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <deque>
 #include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace {
 
@@ -33,13 +33,13 @@ class RecentPairs {
     const std::scoped_lock lock(mutex_);
     if (std::ranges::contains(pairs_, std::pair(context, number))) return true;
     if (adds) pairs_.emplace_back(context, number);
-    if (pairs_.size() > kRemembered) pairs_.pop_front();
+    if (pairs_.size() > kRemembered) pairs_.erase(pairs_.begin());
     return false;
   }
 
  private:
   std::mutex mutex_;
-  std::deque<std::pair<const ibv_context*, std::uint32_t>> pairs_;
+  std::vector<std::pair<const ibv_context*, std::uint32_t>> pairs_;
 };
 
 RecentPairs drained_pairs;
