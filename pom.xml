@@ -19,6 +19,7 @@
     <project.build.outputTimestamp>2026-01-01T00:00:00Z</project.build.outputTimestamp>
     <root>${maven.multiModuleProjectDirectory}</root>
     <grpc.version>1.85.1</grpc.version>
+    <junit.version>5.14.5</junit.version>
     <protobuf.version>4.33.5</protobuf.version>
   </properties>
 

@@ -15,4 +15,55 @@
     <scala.binary>2.12</scala.binary>
     <scala.version>2.12.18</scala.version>
   </properties>
+
+  <!-- The unit tests run here only, since both jars have the same sources. -->
+  <dependencies>
+    <dependency>
+      <groupId>org.junit.jupiter</groupId>
+      <artifactId>junit-jupiter</artifactId>
+      <version>${junit.version}</version>
+      <scope>test</scope>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <testSourceDirectory>${root}/plugins/spark/src/test/java</testSourceDirectory>
+    <plugins>
+      <plugin>
+        <artifactId>maven-surefire-plugin</artifactId>
+        <configuration>
+          <failIfNoTests>true</failIfNoTests>
+          <argLine>-XX:TieredStopAtLevel=1 -XX:+UseSerialGC --add-opens=java.base/sun.nio.ch=ALL-UNNAMED --add-opens=java.base/java.nio=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED --add-opens=java.base/java.lang.invoke=ALL-UNNAMED</argLine>
+          <environmentVariables>
+            <SPARK_LOCAL_IP>127.0.0.1</SPARK_LOCAL_IP>
+          </environmentVariables>
+          <redirectTestOutputToFile>true</redirectTestOutputToFile>
+          <!-- Kryo would register its classes, which need the rest of Spark SQL. -->
+          <classpathDependencyExcludes>org.apache.spark:spark-catalyst_${scala.binary}</classpathDependencyExcludes>
+          <!-- Here and not above, so that building the jar does not download them. -->
+          <additionalClasspathDependencies>
+            <additionalClasspathDependency>
+              <groupId>org.apache.spark</groupId>
+              <artifactId>spark-core_${scala.binary}</artifactId>
+              <version>${spark.version}</version>
+              <exclusions>
+                <exclusion>
+                  <groupId>org.rocksdb</groupId>
+                  <artifactId>*</artifactId>
+                </exclusion>
+                <exclusion>
+                  <groupId>org.apache.curator</groupId>
+                  <artifactId>*</artifactId>
+                </exclusion>
+                <exclusion>
+                  <groupId>org.apache.zookeeper</groupId>
+                  <artifactId>*</artifactId>
+                </exclusion>
+              </exclusions>
+            </additionalClasspathDependency>
+          </additionalClasspathDependencies>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
 </project>

@@ -5,11 +5,8 @@ import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import org.apache.spark.ExecutorAllocationClient;
-import org.apache.spark.SparkContext;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
-import scala.Option;
 
 /**
  * Keeps tasks from executors that cannot shuffle, which would fail them all, and so the job. One
@@ -19,14 +16,23 @@ import scala.Option;
 final class Admission {
   private static final Logger LOG = LoggerFactory.getLogger(ShuffledPlugin.class);
 
-  private final SparkContext spark;
+  /** What it asks of Spark's scheduler. */
+  interface Scheduler {
+    boolean isStopped();
+
+    boolean isActive(String executorId);
+
+    void replace(String executorId);
+  }
+
+  private final Scheduler spark;
   private final Duration retryFor;
   // Each executor's latest.
   private final Map<String, CheckIn> executors = new ConcurrentHashMap<>();
   private final Map<String, Long> waitingSince = new ConcurrentHashMap<>();
   private final Map<String, String> problemsByNode = new ConcurrentHashMap<>();
 
-  Admission(SparkContext spark, Duration retryFor) {
+  Admission(Scheduler spark, Duration retryFor) {
     this.spark = spark;
     this.retryFor = retryFor;
   }
@@ -120,21 +126,13 @@ final class Admission {
 
   private boolean canAnyWork() {
     return executors.entrySet().stream()
-        .anyMatch(one -> problemOf(one.getValue()).isEmpty() && isActive(one.getKey()));
-  }
-
-  private boolean isActive(String executorId) {
-    Object backend = spark.schedulerBackend();
-    return backend instanceof ExecutorAllocationClient
-        && ((ExecutorAllocationClient) backend).isExecutorActive(executorId);
+        .anyMatch(one -> problemOf(one.getValue()).isEmpty() && spark.isActive(one.getKey()));
   }
 
   private void replace(String executorId, CheckIn checkIn) {
-    if (!spark.isStopped() && isActive(executorId) && canAnyWork()) {
+    if (!spark.isStopped() && spark.isActive(executorId) && canAnyWork()) {
       LOG.warn("replacing {}", describe(executorId, checkIn));
-      // The target number stays, its tasks' failures do not count, and it may be busy.
-      ((ExecutorAllocationClient) spark.schedulerBackend())
-          .killExecutors(Option.apply(executorId).toList(), false, false, true);
+      spark.replace(executorId);
     }
   }
 }

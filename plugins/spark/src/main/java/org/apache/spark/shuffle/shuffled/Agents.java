@@ -28,8 +28,8 @@ final class Agents {
   private final Map<String, Agent> byName = new ConcurrentHashMap<>();
   private final Duration silenceLimit;
 
-  Agents(Settings settings) {
-    this.silenceLimit = settings.silenceLimit;
+  Agents(Duration silenceLimit) {
+    this.silenceLimit = silenceLimit;
   }
 
   void checkIn(String name, Location at, Function<Chore, CompletableFuture<Outcome>> performer) {

@@ -13,7 +13,7 @@ import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
 import org.apache.spark.shuffle.shuffled.ReadPlan.MapEntry;
 
 /** The stored bytes of one reducer's blocks, in chunks. It sees that no listed block is missing. */
-final class BlockSource implements AutoCloseable {
+final class BlockSource implements FrameInput.Chunks {
   // Keeps a request well under gRPC's 4 MiB, so only a reducer of more maps makes a second one.
   private static final int MAX_PARTS_PER_FETCH = 1 << 16;
 
@@ -47,8 +47,9 @@ final class BlockSource implements AutoCloseable {
     }
   }
 
-  /** The next chunk, valid until the one after, or null at the end. A failure is final. */
-  ByteBuffer next() throws IOException {
+  /** A failure is final. */
+  @Override
+  public ByteBuffer next() throws IOException {
     if (failure != null) {
       throw Unchecked.raise(failure);
     }
@@ -78,8 +79,8 @@ final class BlockSource implements AutoCloseable {
     }
   }
 
-  /** Whether the last chunk was the last of one part's block. */
-  boolean endsBlock() {
+  @Override
+  public boolean endsBlock() {
     return fetcher.endsBlock();
   }
 

@@ -81,8 +81,8 @@ final class DriverSide implements DriverPlugin {
     // Tracking would keep idle executors alive for outputs that they do not hold.
     conf.setIfMissing("spark.dynamicAllocation.shuffleTracking.enabled", "false");
     spark = context;
-    agents = new Agents(settings);
-    admission = new Admission(spark, settings.retryFor);
+    agents = new Agents(settings.silenceLimit);
+    admission = new Admission(new SparkScheduler(spark), settings.retryFor);
     lostOutputs = new LostOutputs(spark);
     BarrierStages barriers = new BarrierStages(spark, settings.silenceLimit);
     // The shared queue may lag behind a user's slow listener.

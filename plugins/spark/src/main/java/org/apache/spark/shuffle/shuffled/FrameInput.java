@@ -9,9 +9,20 @@ import java.nio.ByteBuffer;
  * deserializers take both for the end of their records.
  */
 final class FrameInput extends InputStream {
-  private final BlockSource source;
+  /** The stored bytes of blocks, cut anywhere. */
+  interface Chunks {
+    /** The next chunk, valid until the one after, or null at the end. */
+    ByteBuffer next() throws IOException;
+
+    /** Whether the last chunk was the last of one part's block. */
+    boolean endsBlock();
+
+    void close();
+  }
+
+  private final Chunks source;
   private final boolean stopsAtBlocks;
-  private final Frames frames = new Frames();
+  private final Frames frames;
   private final byte[] header = new byte[Frames.HEADER_BYTES];
   private ByteBuffer chunk = ByteBuffer.allocate(0);
   private boolean isAtBlockEnd;
@@ -21,8 +32,9 @@ final class FrameInput extends InputStream {
   private long earlierFramesBytes;
 
   /** With {@code stopsAtBlocks}, it reads as ended after each block until {@link #nextStream}. */
-  FrameInput(BlockSource source, boolean stopsAtBlocks) {
+  FrameInput(Chunks source, Frames frames, boolean stopsAtBlocks) {
     this.source = source;
+    this.frames = frames;
     this.stopsAtBlocks = stopsAtBlocks;
   }
 
@@ -110,12 +122,25 @@ final class FrameInput extends InputStream {
       throw malformed("a frame's header is wrong");
     }
     take(stored, length);
-    length = frames.decrypt(stored, length);
-    limit = isCompressed ? frames.codec.decompress(stored, length, frames.raw) : length;
+    limit = decode(stored, length, isCompressed);
     earlierFramesBytes += position;
     position = 0;
     isAtBlockEnd = !chunk.hasRemaining() && source.endsBlock();
     return true;
+  }
+
+  private int decode(byte[] stored, int length, boolean isCompressed) throws IOException {
+    int decoded;
+    try {
+      int plain = frames.decrypt(stored, length);
+      decoded = isCompressed ? frames.codec.decompress(stored, plain, frames.raw) : plain;
+    } catch (IOException | RuntimeException failure) {
+      throw (IOException) malformed("a frame cannot be decoded").initCause(failure);
+    }
+    if (decoded == 0) {
+      throw malformed("a frame is empty");
+    }
+    return decoded;
   }
 
   private void take(byte[] to, int length) throws IOException {

@@ -1,17 +1,21 @@
 package org.apache.spark.shuffle.shuffled;
 
-import io.shuffled.client.Publisher;
 import java.io.IOException;
 import java.io.OutputStream;
 
-/** Cuts blocks into {@link Frames} and hands them to a publisher. */
+/** Cuts blocks into {@link Frames} and hands them on. */
 final class FrameOutput extends OutputStream {
   // Below this, starting the codec costs more than the bytes that it could save.
   private static final int MIN_COMPRESSED_BYTES = 512;
   private static final int MAX_FRAMES_SKIPPED = 64;
 
+  /** Where frames go. Those of one block come in a row. */
+  interface Sink {
+    void write(int partition, byte[] bytes, int offset, int length) throws IOException;
+  }
+
   private final Frames frames;
-  private final Publisher publisher;
+  private final Sink sink;
   private int partition;
   private int filled;
   private long blockBytes;
@@ -20,9 +24,9 @@ final class FrameOutput extends OutputStream {
   private int framesToSkip;
   private int nextSkip = 1;
 
-  FrameOutput(Frames frames, Publisher publisher) {
+  FrameOutput(Frames frames, Sink sink) {
     this.frames = frames;
-    this.publisher = publisher;
+    this.sink = sink;
   }
 
   /** Returns the block's length as stored. */
@@ -63,7 +67,7 @@ final class FrameOutput extends OutputStream {
     frame[0] = (byte) (header >>> 16);
     frame[1] = (byte) (header >>> 8);
     frame[2] = (byte) header;
-    publisher.write(partition, frame, 0, Frames.HEADER_BYTES + length);
+    sink.write(partition, frame, 0, Frames.HEADER_BYTES + length);
     blockBytes += Frames.HEADER_BYTES + length;
     filled = 0;
   }

@@ -36,10 +36,13 @@ final class Frames implements AutoCloseable {
   private final SerializerManager encryption;
   private boolean isClosed;
 
-  Frames() {
-    SparkEnv env = SparkEnv.get();
-    codec = Codec.of(env.conf());
-    encryption = env.serializerManager();
+  static Frames ofThisApp() {
+    return new Frames(Codec.of(SparkEnv.get().conf()), SparkEnv.get().serializerManager());
+  }
+
+  Frames(Codec codec, SerializerManager encryption) {
+    this.codec = codec;
+    this.encryption = encryption;
     SoftReference<byte[][]> pooled = POOL.poll();
     byte[][] buffers = pooled == null ? null : pooled.get();
     raw = buffers == null ? new byte[BUFFER_BYTES] : buffers[0];

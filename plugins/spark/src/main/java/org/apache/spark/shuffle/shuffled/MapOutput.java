@@ -158,10 +158,10 @@ final class MapOutput extends MemoryConsumer {
 
   private Location publish(long[] partLengths, boolean isWholeMap) throws IOException {
     daemon.attach();
-    Frames frames = new Frames();
+    Frames frames = Frames.ofThisApp();
     Publisher.Content content =
         publisher -> {
-          FrameOutput output = new FrameOutput(frames, publisher);
+          FrameOutput output = new FrameOutput(frames, publisher::write);
           for (int partition = 0; partition < lengths.length; partition++) {
             if (!buffers.isEmpty(partition)) {
               partLengths[partition] = output.writeBlock(buffers, partition);

@@ -7,7 +7,6 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
-import org.apache.spark.SparkEnv;
 import org.apache.spark.storage.BlockId;
 import org.apache.spark.storage.BlockManagerId;
 import org.apache.spark.storage.ShuffleBlockId;
@@ -50,15 +49,16 @@ final class ReadPlan {
   final int partitionEnd;
   final List<Source> sources;
 
-  ReadPlan(int shuffleId, int mapBegin, int mapEnd, int partitionBegin, int partitionEnd) {
+  /** {@code listed} is the map output tracker's answer. */
+  ReadPlan(
+      int shuffleId,
+      int partitionBegin,
+      int partitionEnd,
+      Iterator<? extends Tuple2<BlockManagerId, ? extends scala.collection.Seq<?>>> listed) {
     this.shuffleId = shuffleId;
     this.partitionBegin = partitionBegin;
     this.partitionEnd = partitionEnd;
     Map<String, Source> byId = new TreeMap<>();
-    Iterator<? extends Tuple2<BlockManagerId, ? extends scala.collection.Seq<?>>> listed =
-        SparkEnv.get()
-            .mapOutputTracker()
-            .getMapSizesByExecutorId(shuffleId, mapBegin, mapEnd, partitionBegin, partitionEnd);
     while (listed.hasNext()) {
       Tuple2<BlockManagerId, ? extends scala.collection.Seq<?>> group = listed.next();
       Source source = byId.computeIfAbsent(group._1().executorId(), id -> new Source(group._1()));

@@ -66,6 +66,7 @@ final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
       FrameInput input =
           new FrameInput(
               new BlockSource(daemon, plan, metrics),
+              Frames.ofThisApp(),
               !serializer.supportsRelocationOfSerializedObjects());
       context.addTaskCompletionListener((TaskCompletionListener) ended -> input.release());
       return Records.of(serializer, input, context, metrics);

@@ -1,0 +1,65 @@
+package org.apache.spark.shuffle.shuffled;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import org.apache.spark.SparkConf;
+import org.apache.spark.TaskContext$;
+import org.apache.spark.executor.TempShuffleReadMetrics;
+import org.apache.spark.serializer.JavaSerializer;
+import org.apache.spark.serializer.KryoSerializer;
+import org.apache.spark.serializer.Serializer;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import scala.Tuple2;
+
+class RecordsTest {
+  private final SparkConf conf = new SparkConf(false);
+  private final StoredBlocks stored = new StoredBlocks("lz4", false);
+
+  // Kryo's records can be read in any order, and Java's only as whole streams.
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void recordsComeBackByPartAndPartition(boolean usesKryo) throws IOException {
+    Serializer serializer = usesKryo ? new KryoSerializer(conf) : new JavaSerializer(conf);
+    int partitions = 3;
+    PartitionBuffers buffers = new PartitionBuffers(partitions);
+    RecordSink sink = RecordSink.of(serializer, buffers, partitions);
+    Map<Integer, List<Tuple2<Object, Object>>> byBlock = new TreeMap<>();
+    for (int part = 0; part < 2; part++) {
+      for (int key = 0; key < 300; key++) {
+        String value = key == 5 ? null : ("é" + part).repeat(key == 7 ? 50_000 : key);
+        sink.write(key % partitions, key, value);
+        byBlock
+            .computeIfAbsent(part * partitions + key % partitions, block -> new ArrayList<>())
+            .add(new Tuple2<>(key, value));
+      }
+      sink.endPart();
+      stored.write(buffers, partitions);
+    }
+    sink.close();
+    assertEquals(0, buffers.bytes());
+
+    TempShuffleReadMetrics metrics = new TempShuffleReadMetrics();
+    FrameInput input = stored.read(1000, !serializer.supportsRelocationOfSerializedObjects());
+    Records records = Records.of(serializer, input, TaskContext$.MODULE$.empty(), metrics);
+    byBlock.values().forEach(block -> block.forEach(one -> assertEquals(one, records.next())));
+    assertFalse(records.hasNext());
+    assertEquals(600, metrics.recordsRead());
+  }
+
+  @Test
+  void aReducerWithNoBlockHasNoRecord() {
+    FrameInput input = stored.read(1000, true);
+    TempShuffleReadMetrics metrics = new TempShuffleReadMetrics();
+    assertFalse(
+        Records.of(new JavaSerializer(conf), input, TaskContext$.MODULE$.empty(), metrics)
+            .hasNext());
+  }
+}
