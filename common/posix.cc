@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -137,20 +136,6 @@ std::vector<int> open_descriptors() {
     numbers.push_back(std::stoi(entry->path().filename()));
   }
   return numbers;
-}
-
-void fill_random(MutableBytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::getrandom(bytes.data(), bytes.size(), 0);
-    SHUFFLED_CHECK(count > 0 || errno == EINTR);
-    if (count > 0) bytes = bytes.subspan(count);
-  }
-}
-
-std::string random_hex(std::size_t byte_count) {
-  std::vector<std::byte> bytes(byte_count);
-  fill_random(bytes);
-  return to_hex(bytes);
 }
 
 }  // namespace shuffled

@@ -79,16 +79,4 @@ Status make_directory(const std::filesystem::path& path, mode_t mode);
 // Of this process. It includes the one that the listing itself used.
 std::vector<int> open_descriptors();
 
-void fill_random(MutableBytes bytes);
-
-template <typename T>
-T random_value() {
-  T value{};
-  fill_random(std::as_writable_bytes(std::span(&value, 1)));
-  return value;
-}
-
-// `byte_count` random bytes, in hexadecimal.
-std::string random_hex(std::size_t byte_count);
-
 }  // namespace shuffled

@@ -2,9 +2,9 @@
 #include <iostream>
 
 #include "common/text.h"
-#include "daemon/daemon.h"
 #include "daemon/launch_directory.h"
 #include "daemon/peer_settings.h"
+#include "daemon/service.h"
 
 namespace shuffled {
 namespace {

@@ -43,7 +43,7 @@ Result<std::shared_ptr<Window>> open_window(Channel& channel, const Options& opt
 
 // The oldest, so that calls take turns on the daemon's workers.
 std::unique_ptr<Call> IdleCalls::take() {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (calls_.empty()) return nullptr;
   std::unique_ptr<Call> call = std::move(calls_.front());
   calls_.pop_front();
@@ -52,7 +52,7 @@ std::unique_ptr<Call> IdleCalls::take() {
 
 void IdleCalls::put(std::unique_ptr<Call> call) {
   constexpr std::size_t kMostIdleCalls = 32;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (calls_.size() < kMostIdleCalls) calls_.push_back(std::move(call));
 }
 
@@ -66,14 +66,14 @@ Result<MutableBytes> Window::bytes_of(const v1::Region& region) const {
 
 Result<std::shared_ptr<Channel>> Connector::channel() {
   const Clock::time_point asked_at = Clock::now();
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   SHUFFLED_TRY(connect(asked_at));
   return session_.channel;
 }
 
 Result<Session> Connector::session() {
   const Clock::time_point asked_at = Clock::now();
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   SHUFFLED_TRY(connect(asked_at));
   if (options_.use_window && !session_.window && Clock::now() >= next_window_attempt_) {
     // Every call works without a window, so a refusal only costs speed until the next attempt.

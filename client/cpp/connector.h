@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 
 #include "client/cpp/call.h"
 #include "client/cpp/client.h"
 #include "common/posix.h"
+#include "common/threads.h"
 #include "shuffled/v1/shuffle.pb.h"
 
 namespace shuffled::client {
@@ -22,9 +22,8 @@ class IdleCalls {
   void put(std::unique_ptr<Call> call);
 
  private:
-  // Guards calls_.
-  std::mutex mutex_;
-  std::deque<std::unique_ptr<Call>> calls_;
+  Mutex mutex_;
+  std::deque<std::unique_ptr<Call>> calls_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 struct Window {
@@ -58,17 +57,16 @@ class Connector {
   Result<Session> session();
 
  private:
-  Status connect(std::chrono::steady_clock::time_point asked_at);
-  Failure note(const Error& error);
+  Status connect(std::chrono::steady_clock::time_point asked_at) SHUFFLED_REQUIRES(mutex_);
+  Failure note(const Error& error) SHUFFLED_REQUIRES(mutex_);
 
   const Options options_;
-  // Guards all below.
-  std::mutex mutex_;
-  Session session_;
-  std::chrono::steady_clock::time_point next_window_attempt_;
+  Mutex mutex_;
+  Session session_ SHUFFLED_GUARDED_BY(mutex_);
+  std::chrono::steady_clock::time_point next_window_attempt_ SHUFFLED_GUARDED_BY(mutex_);
   // Threads that queued behind a wait for a frozen daemon share its outcome.
-  std::chrono::steady_clock::time_point gave_up_at_;
-  Error given_up_;
+  std::chrono::steady_clock::time_point gave_up_at_ SHUFFLED_GUARDED_BY(mutex_);
+  Error given_up_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 // Paces the attempts of one call while the local daemon or a disk is away. The daemon itself waits

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "client/cpp/unary.h"
+#include "common/random.h"
 #include "common/text.h"
 #include "shuffled/v1/lease.pb.h"
 

@@ -4,6 +4,7 @@
 
 #include "client/cpp/streams.h"
 #include "common/checksum.h"
+#include "common/random.h"
 #include "proto/convert.h"
 
 namespace shuffled::client {

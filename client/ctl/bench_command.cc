@@ -5,6 +5,7 @@
 #include "client/ctl/table.h"
 #include "client/ctl/workload.h"
 #include "common/posix.h"
+#include "common/random.h"
 #include "common/text.h"
 #include "proto/convert.h"
 #include "shuffled/v1/node.pb.h"

@@ -11,6 +11,7 @@
 
 #include "client/ctl/progress.h"
 #include "common/posix.h"
+#include "common/random.h"
 
 namespace shuffled::ctl {
 namespace {

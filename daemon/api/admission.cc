@@ -8,7 +8,7 @@ constexpr std::size_t kMostRefusedOfOneUser = 64;
 }  // namespace
 
 Admission::Ticket::~Ticket() {
-  const std::scoped_lock lock(admission_->mutex_);
+  const Lock lock(admission_->mutex_);
   if (caller_.excess == Excess::kNone) {
     --user_->admitted;
     --admission_->admitted_;
@@ -30,7 +30,7 @@ void Admission::Ticket::remove_unread(std::size_t bytes) {
 }
 
 std::shared_ptr<Admission::Ticket> Admission::admit(Caller caller) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   std::shared_ptr<User>& user = users_[caller.uid];
   if (!user) user = std::make_shared<User>();
   if (user->admitted < limits_.user_clients && admitted_ < limits_.clients) {

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "common/error.h"
+#include "common/threads.h"
 #include "daemon/api/caller.h"
 
 namespace shuffled {
@@ -58,10 +58,10 @@ class Admission : public std::enable_shared_from_this<Admission> {
 
  private:
   const ClientLimits limits_;
-  // Guards all below, and the users' counts of connections.
-  std::mutex mutex_;
-  std::map<Uid, std::shared_ptr<User>> users_;
-  std::size_t admitted_ = 0;
+  // Also guards the users' counts of connections.
+  Mutex mutex_;
+  std::map<Uid, std::shared_ptr<User>> users_ SHUFFLED_GUARDED_BY(mutex_);
+  std::size_t admitted_ SHUFFLED_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace shuffled

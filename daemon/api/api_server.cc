@@ -12,12 +12,14 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include "common/threads.h"
 #include "common/unix_socket.h"
 #include "daemon/api/calls.h"
 #include "daemon/api/grpc_endpoint.h"
 #include "daemon/api/lease_calls.h"
 #include "daemon/api/reactors.h"
 #include "daemon/api/reports.h"
+#include "daemon/api/window_socket.h"
 #include "daemon/base/log.h"
 #include "proto/convert.h"
 #include "proto/readiness.h"
@@ -230,7 +232,7 @@ class GrpcServer : public ApiServer {
   }
 
   void report_readiness() override {
-    const std::scoped_lock lock(readiness_mutex_);
+    const Lock lock(readiness_mutex_);
     const bool is_ready = why_not_ready(health_of(node_)).empty();
     if (std::exchange(is_ready_, is_ready) == is_ready) return;
     server_->GetHealthCheckService()->SetServingStatus(is_ready);
@@ -251,8 +253,7 @@ class GrpcServer : public ApiServer {
   void accept_collector(UnixSocket client, const Caller& caller) {
     auto pass = collectors_->admit(caller);
     if (!pass) return;
-    sockets_loop_.spawn(
-        WindowTable::hand_out_descriptor(node_.windows, std::move(client), std::move(pass)));
+    sockets_loop_.spawn(hand_out_window(node_.windows, std::move(client), std::move(pass)));
   }
 
   void accept_client(UnixSocket client, Caller caller) {
@@ -296,9 +297,8 @@ class GrpcServer : public ApiServer {
   std::optional<gid_t> administrators_;
   std::filesystem::path socket_;
   mode_t mode_ = 0;
-  // Guards is_ready_.
-  std::mutex readiness_mutex_;
-  bool is_ready_ = true;
+  Mutex readiness_mutex_;
+  bool is_ready_ SHUFFLED_GUARDED_BY(readiness_mutex_) = true;
   // Connections to the window socket, which last for a moment each.
   std::shared_ptr<Admission> collectors_ = std::make_shared<Admission>(ClientLimits{1024, 256});
   // Its own loop, so that clients are heard while the workers are busy with bulk.

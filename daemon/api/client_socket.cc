@@ -6,8 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <boost/asio/redirect_error.hpp>
-#include <boost/asio/use_awaitable.hpp>
 
 #include "common/unix_socket.h"
 #include "daemon/base/log.h"
@@ -77,9 +75,8 @@ Task<> ClientListener::accept_all() {
   // Shared with the listener that may replace this one, since a window is tied to a number.
   static std::atomic<std::uint64_t> connections = 0;
   while (acceptor_.is_open()) {
-    boost::system::error_code error;
-    UnixSocket socket =
-        co_await acceptor_.async_accept(asio::redirect_error(asio::use_awaitable, error));
+    UnixSocket socket(loop_.context());
+    const auto error = co_await Outcome(acceptor_.async_accept(socket));
     ucred credentials{};
     socklen_t size = sizeof credentials;
     if (!error &&

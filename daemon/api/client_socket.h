@@ -11,6 +11,7 @@
 #include "common/posix.h"
 #include "daemon/api/caller.h"
 #include "daemon/loop/loop.h"
+#include "daemon/loop/sockets.h"
 
 namespace shuffled {
 

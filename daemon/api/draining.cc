@@ -13,7 +13,7 @@ Draining::Draining(std::filesystem::path file)
     : file_(std::move(file)), is_on_(read_file(file_, kKiB, O_NOFOLLOW) == current_boot_id()) {}
 
 Status Draining::set(bool is_on) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (is_on == is_on_) return {};
   SHUFFLED_TRY(save(is_on));
   log::info("the node is {}", is_on ? "draining" : "no longer draining");
@@ -23,7 +23,7 @@ Status Draining::set(bool is_on) {
 }
 
 Status Draining::mend() {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   return is_on_ && read_file(file_, kKiB, O_NOFOLLOW) != current_boot_id() ? save(true) : Status();
 }
 
@@ -39,7 +39,7 @@ Status Draining::save(bool is_on) const {
 }
 
 void Draining::watch(std::function<void()> watcher) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   watcher_ = std::move(watcher);
 }
 

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <filesystem>
 #include <functional>
-#include <mutex>
 
 #include "common/error.h"
+#include "common/threads.h"
 
 namespace shuffled {
 
@@ -23,13 +23,13 @@ class Draining {
   void watch(std::function<void()> watcher);
 
  private:
-  Status save(bool is_on) const;
+  Status save(bool is_on) const SHUFFLED_REQUIRES(mutex_);
 
   const std::filesystem::path file_;
   std::atomic<bool> is_on_;
-  // Guards the file and watcher_.
-  std::mutex mutex_;
-  std::function<void()> watcher_ = [] {};
+  // Also guards the file.
+  Mutex mutex_;
+  std::function<void()> watcher_ SHUFFLED_GUARDED_BY(mutex_) = [] {};
 };
 
 }  // namespace shuffled

@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "common/random.h"
 #include "common/text.h"
 #include "daemon/api/batch_message.h"
 #include "daemon/api/calls.h"

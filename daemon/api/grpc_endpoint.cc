@@ -9,6 +9,7 @@
 #include <charconv>
 #include <optional>
 
+#include <boost/asio/steady_timer.hpp>
 #include "common/unix_socket.h"
 #include "daemon/base/log.h"
 

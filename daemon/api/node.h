@@ -8,11 +8,8 @@
 #include "daemon/api/admission.h"
 #include "daemon/api/draining.h"
 #include "daemon/api/window_table.h"
-#include "daemon/base/statistics.h"
 #include "daemon/doctor/doctor.h"
-#include "daemon/loop/blocking_pool.h"
-#include "daemon/peer/peer_client.h"
-#include "daemon/store/store.h"
+#include "daemon/plane/data_plane.h"
 
 namespace shuffled {
 
@@ -21,28 +18,29 @@ class Keeper;
 }  // namespace lease
 
 struct Node {
-  std::string address;
+  DataPlane& plane;
+  lease::Keeper& leases;
   std::string interface;
   std::string scratch_directory;
   std::size_t window_size;
-  std::size_t batch_size;
-
-  Loops& loops;
-  DiskThreads& disk;
-  Budget& budget;
-  Counters& counters;
-  Store& store;
-  PeerClient& peers;
-  PeerTable& peer_table;
-  lease::Keeper& leases;
-  const Rails& rails;
-
   std::shared_ptr<Admission> admission;
   Draining& draining;
   // Of the directory that the socket is in.
   const DirectoryHealth& run_directory;
   const doctor::Setup& setup;
   std::string status_url;
+
+  // Short names for the plane's parts.
+  Loops& loops = plane.loops;
+  DiskThreads& disk = plane.disk;
+  Budget& budget = plane.budget;
+  Counters& counters = plane.counters;
+  Store& store = *plane.store;
+  PeerClient& peers = *plane.peers;
+  PeerTable& peer_table = plane.peer_table;
+  const Rails& rails = plane.rails;
+  const std::string& address = plane.address();
+  std::size_t batch_size = plane.options.batch_size;
 
   std::shared_ptr<WindowTable> windows = std::make_shared<WindowTable>();
   Clock::time_point started = Clock::now();

@@ -4,11 +4,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
-#include "daemon/api/admission.h"
-#include "daemon/api/client_socket.h"
+#include "common/threads.h"
+#include "daemon/api/caller.h"
 #include "daemon/window/window.h"
 
 namespace shuffled {
@@ -16,6 +15,8 @@ namespace shuffled {
 // Safe to use from any thread.
 class WindowTable {
  public:
+  static constexpr std::size_t kTicketBytes = 16;
+
   struct Listing {
     std::uint64_t id;
     std::string ticket;
@@ -27,9 +28,8 @@ class WindowTable {
   // Null for id 0. Only the connection that opened a window finds it.
   Result<std::shared_ptr<Window>> find(std::uint64_t id, const Caller& caller) const;
 
-  // Serves one connection to the window socket. `table` may be gone by the time a ticket arrives.
-  static Task<> hand_out_descriptor(std::weak_ptr<WindowTable> table, UnixSocket socket,
-                                    std::shared_ptr<Admission::Ticket> pass);
+  // Each ticket works once, and for its window's user alone. Else the result is closed.
+  Descriptor redeem(const std::string& ticket, Uid uid);
 
  private:
   struct Entry {
@@ -41,12 +41,9 @@ class WindowTable {
     Uid uid;
   };
 
-  Descriptor redeem(const std::string& ticket, Uid uid);
-
-  // Guards all below.
-  mutable std::mutex mutex_;
-  std::map<std::uint64_t, Entry> windows_;
-  std::map<std::string, Uncollected> tickets_;
+  mutable Mutex mutex_;
+  std::map<std::uint64_t, Entry> windows_ SHUFFLED_GUARDED_BY(mutex_);
+  std::map<std::string, Uncollected> tickets_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include "common/threads.h"
 
 namespace shuffled {
 
@@ -13,17 +14,15 @@ class Counted {
   explicit Counted(Counter& counter) : counter_(counter) { ++counter_; }
   Counted(const Counted&) = delete;
   Counted& operator=(const Counted&) = delete;
-  ~Counted() {
-    if (--counter_ == 0) counter_.notify_all();
-  }
+  ~Counted() { --counter_; }
 
  private:
   Counter& counter_;
 };
 
-// Blocks until nothing is Counted any more.
+// Blocks until nothing is Counted any more. It polls, so it is for a stop only.
 inline void wait_for_zero(const Counter& counter) {
-  while (const std::uint64_t count = counter) counter.wait(count);
+  while (counter > 0) sleep_for(std::chrono::milliseconds(1));
 }
 
 }  // namespace shuffled

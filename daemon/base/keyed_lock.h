@@ -1,11 +1,10 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <optional>
 
+#include "common/threads.h"
 #include "daemon/base/progress.h"
 
 namespace shuffled {
@@ -20,20 +19,20 @@ class KeyedLock {
   class Held {
    public:
     Held(KeyedLock& lock, const Key& key) : lock_(lock) {
-      std::unique_lock guard(lock.mutex_);
+      const Lock guard(lock.mutex_);
       for (;;) {
         const auto [entry, is_ours] = lock.holders_.try_emplace(key, Progress::of_this_thread);
         if (is_ours) entry_ = entry;
         if (is_ours || (entry->second != nullptr && entry->second->is_given_up)) return;
         next_step_waits_on(nullptr);
-        lock.released_.wait_for(guard, std::chrono::milliseconds(200));
+        lock.released_.wait(lock.mutex_, Clock::now() + std::chrono::milliseconds(200));
       }
     }
     Held(const Held&) = delete;
     Held& operator=(const Held&) = delete;
     ~Held() {
       if (!entry_) return;
-      const std::scoped_lock guard(lock_.mutex_);
+      const Lock guard(lock_.mutex_);
       lock_.holders_.erase(*entry_);
       lock_.released_.notify_all();
     }
@@ -48,10 +47,9 @@ class KeyedLock {
   [[nodiscard]] Held hold(const Key& key) { return {*this, key}; }
 
  private:
-  // Guards holders_.
-  std::mutex mutex_;
-  std::condition_variable released_;
-  Holders holders_;
+  Mutex mutex_;
+  Condition released_;
+  Holders holders_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

@@ -9,11 +9,12 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
-#include <mutex>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "common/clock.h"
 #include "common/text.h"
+#include "common/threads.h"
 #include "daemon/base/log_writer.h"
 
 namespace shuffled::log {
@@ -30,14 +31,15 @@ class Sink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
     spdlog::memory_buf_t line;
     {
       // Not held while the line is written, since the writer logs too.
-      const std::scoped_lock lock(formatting_);
+      const Lock lock(formatting_);
       formatter_->format(message, line);
     }
     write_line({line.data(), line.size()});
   }
   void flush_() override {}
 
-  std::mutex formatting_;
+  // Guards the base class's formatter.
+  Mutex formatting_;
 };
 
 // Never destroyed, since threads may log while the process exits.
@@ -90,18 +92,21 @@ void write(Level level, std::string_view message) {
 void failure(std::string_view message) {
   constexpr int kMostInPeriod = 200;
   constexpr std::chrono::seconds kPeriod{10};
-  static std::mutex mutex;
-  static std::chrono::steady_clock::time_point period_end;
-  static int count = 0;
-  const std::scoped_lock lock(mutex);
-  if (const auto now = std::chrono::steady_clock::now(); now >= period_end) {
-    period_end = now + kPeriod;
-    count = 0;
+  static struct {
+    Mutex mutex;
+    Deadline end SHUFFLED_GUARDED_BY(mutex);
+    int count SHUFFLED_GUARDED_BY(mutex) = 0;
+  } period;
+  const Lock lock(period.mutex);
+  if (const auto now = Clock::now(); now >= period.end) {
+    period.end = now + kPeriod;
+    period.count = 0;
   }
-  if (count < kMostInPeriod) write(Level::kWarning, message);
-  if (count == kMostInPeriod)
+  if (period.count < kMostInPeriod) write(Level::kWarning, message);
+  if (period.count == kMostInPeriod) {
     warning("further failed requests are not logged for up to {}", kPeriod);
-  if (count <= kMostInPeriod) ++count;
+  }
+  if (period.count <= kMostInPeriod) ++period.count;
 }
 
 }  // namespace shuffled::log

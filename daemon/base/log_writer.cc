@@ -4,14 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <csignal>
 #include <cstdlib>
-#include <mutex>
 #include <string>
-#include <thread>
 
 #include "common/posix.h"
+#include "common/threads.h"
 #include "daemon/base/log.h"
 
 namespace shuffled::log {
@@ -29,12 +27,12 @@ class Writer {
     sigset_t before{};
     ::sigfillset(&all);
     ::pthread_sigmask(SIG_SETMASK, &all, &before);
-    std::thread([this] { run(); }).detach();
+    Thread("log", [this] { run(); }).detach();
     ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
   void add(std::string_view line) {
-    std::unique_lock lock(mutex_);
+    const Lock lock(mutex_);
     if (queued_.size() + line.size() > kMostQueuedBytes) {
       ++dropped_;
       return;
@@ -43,18 +41,23 @@ class Writer {
     const std::uint64_t ours = ++lines_added_;
     changed_.notify_all();
     if (is_behind_ || is_writer) return;
-    is_behind_ = !changed_.wait_for(lock, 100ms, [&] { return lines_done_ >= ours; });
+    is_behind_ = !wait_for_line(ours, Clock::now() + 100ms);
   }
 
   void flush() {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, 1s, [this] { return lines_done_ == lines_added_; });
+    const Lock lock(mutex_);
+    wait_for_line(lines_added_, Clock::now() + 1s);
   }
 
  private:
+  bool wait_for_line(std::uint64_t line, Deadline deadline) SHUFFLED_REQUIRES(mutex_) {
+    while (lines_done_ < line && changed_.wait(mutex_, deadline)) {
+    }
+    return lines_done_ >= line;
+  }
+
   void run() {
     is_writer = true;
-    ::pthread_setname_np(::pthread_self(), "log");
     for (;;) {
       if (const std::size_t dropped = write_queued(); dropped > 0) {
         warning("{} lines of this log were dropped while it was stuck or full", dropped);
@@ -64,13 +67,13 @@ class Writer {
 
   // Returns the number of dropped lines, once there is a chance to report them.
   std::size_t write_queued() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return !queued_.empty(); });
+    const Lock lock(mutex_);
+    while (queued_.empty()) changed_.wait(mutex_);
     const std::string text = std::exchange(queued_, {});
     const std::uint64_t last = lines_added_;
-    lock.unlock();
+    mutex_.unlock();
     const bool is_written = write_all(STDERR_FILENO, bytes_of(text)).has_value();
-    lock.lock();
+    mutex_.lock();
     if (!is_written) dropped_ += last - lines_done_;
     lines_done_ = last;
     if (queued_.empty()) is_behind_ = false;
@@ -80,14 +83,13 @@ class Writer {
 
   static inline thread_local bool is_writer = false;
 
-  // Guards all below.
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::string queued_;
-  std::uint64_t lines_added_ = 0;
-  std::uint64_t lines_done_ = 0;
-  std::size_t dropped_ = 0;
-  bool is_behind_ = false;
+  Mutex mutex_;
+  Condition changed_;
+  std::string queued_ SHUFFLED_GUARDED_BY(mutex_);
+  std::uint64_t lines_added_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  std::uint64_t lines_done_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  std::size_t dropped_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  bool is_behind_ SHUFFLED_GUARDED_BY(mutex_) = false;
 };
 
 // Never destroyed, since its thread may be stuck when the process exits.

@@ -5,6 +5,7 @@
 #include <array>
 #include <chrono>
 
+#include "common/clock.h"
 #include "daemon/base/counters.h"
 
 namespace shuffled {
@@ -33,13 +34,13 @@ struct Stage {
     Step(const Step&) = delete;
     Step& operator=(const Step&) = delete;
     ~Step() {
-      stage_.finished.add(std::chrono::steady_clock::now() - began_);
+      stage_.finished.add(Clock::now() - began_);
       --stage_.active;
     }
 
    private:
     Stage& stage_;
-    std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+    Clock::time_point began_ = Clock::now();
   };
 
   Counter active;

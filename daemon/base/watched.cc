@@ -1,11 +1,9 @@
 #include "daemon/base/watched.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <deque>
-#include <mutex>
-#include <thread>
 #include <utility>
+#include "common/threads.h"
 
 namespace shuffled {
 namespace {
@@ -24,16 +22,16 @@ struct Run {
 };
 
 struct Runs {
-  // Guards each run's outcome.
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::deque<Run> all;
+  Mutex mutex;
+  Condition changed;
+  // A run's job and progress are its thread's to use without the lock.
+  std::deque<Run> all SHUFFLED_GUARDED_BY(mutex);
 };
 
 void work_on(const std::shared_ptr<Runs>& runs, Run& run) {
   Progress::of_this_thread = &run.progress;
   std::exchange(run.job.work, nullptr)();
-  const std::scoped_lock lock(runs->mutex);
+  const Lock lock(runs->mutex);
   if (run.progress.is_given_up) --run.job.suspect->stuck_threads;
   run.has_finished = !run.progress.is_given_up;
   runs->changed.notify_all();
@@ -52,22 +50,23 @@ void look_at(Run& run, std::chrono::milliseconds patience) {
 
 std::vector<bool> run_watched(std::vector<WatchedJob> jobs, std::chrono::milliseconds patience) {
   const auto runs = std::make_shared<Runs>();
-  std::vector<std::thread> threads;
-  threads.reserve(jobs.size());
+  // They are joined after the lock is released.
+  std::deque<Thread> threads;
+  const Lock lock(runs->mutex);
   for (WatchedJob& job : jobs) {
-    threads.emplace_back(work_on, runs, std::ref(runs->all.emplace_back(std::move(job))));
+    Run& run = runs->all.emplace_back(std::move(job));
+    threads.emplace_back("disk", [runs, &run] { work_on(runs, run); });
   }
-  std::unique_lock lock(runs->mutex);
-  const auto are_settled = [&] { return std::ranges::all_of(runs->all, &Run::is_settled); };
-  while (!runs->changed.wait_for(lock, kLook, are_settled)) {
+  for (Deadline look = Clock::now() + kLook; !std::ranges::all_of(runs->all, &Run::is_settled);) {
+    if (runs->changed.wait(runs->mutex, look)) continue;
+    look = Clock::now() + kLook;
     next_step_waits_on(nullptr);
     for (Run& run : runs->all) look_at(run, patience);
   }
   std::vector<bool> finished(threads.size());
-  for (std::size_t i = 0; i < threads.size(); ++i) finished[i] = runs->all[i].has_finished;
-  lock.unlock();
   for (std::size_t i = 0; i < threads.size(); ++i) {
-    finished[i] ? threads[i].join() : threads[i].detach();
+    finished[i] = runs->all[i].has_finished;
+    if (!finished[i]) threads[i].detach();
   }
   return finished;
 }

@@ -11,6 +11,8 @@
 namespace shuffled::doctor {
 namespace {
 
+namespace asio = boost::asio;
+
 constexpr std::string_view kListen = "listen";
 
 std::set<std::uint16_t> listening_tcp_ports() {

@@ -161,7 +161,7 @@ TEST_CASE("a peer's faulty frames are refused, and the node goes on serving") {
   TestNode reader;
   source.publish(0, {10});
   const Selection good{source.app, source.shuffle, {0, 1}, {0}};
-  auto link = TestLink::dial(reader.door, reader.loops[0], source.port);
+  auto link = TestLink::dial(*reader.door, reader.loops[0], source.port);
   CHECK_THAT(ask(*link, pull_frame(good, kMiB)).error().message(), ContainsSubstring("hello"));
 
   wire::Frame future_hello = hello_from(reader.location, source);
@@ -207,7 +207,8 @@ TEST_CASE("peers that collect nothing leave send buffers for the others, however
   source.publish(0, {kMiB});
   std::vector<std::unique_ptr<TestLink>> links;
   for (int connection = 0; connection < 8; ++connection) {
-    TestLink& link = *links.emplace_back(TestLink::dial(reader.door, reader.loops[0], source.port));
+    TestLink& link =
+        *links.emplace_back(TestLink::dial(*reader.door, reader.loops[0], source.port));
     ask(link, hello_from({"127.0.0.1:1", std::format("stuck {}", connection)}, source));
     const wire::Frame pull = pull_frame({source.app, source.shuffle, {0, 1}, {0}}, kMiB);
     for (int i = 0; i < 4; ++i) must(link.send(pull.SerializeAsString()).get());

@@ -32,15 +32,15 @@ struct TestNode : TestStore {
   explicit TestNode(PeerTimeouts timeouts = {}, TransportKind transport = TransportKind::kUcx)
       : server({loops, disk, *store, *buffers, table, counters, limits, rails},
                {location, {}, transport}, timeouts),
-        peers({loops, &door, rails, table, limits, store->directories().identity()},
+        peers({loops, door.get(), rails, table, limits, store->directories().identity()},
               {location, {}, transport}, timeouts) {
-    door.start_accepting(std::bind_front(&PeerServer::accept, &server));
+    door->start_accepting(std::bind_front(&PeerServer::accept, &server));
   }
   TestNode(const TestNode&) = delete;
   TestNode& operator=(const TestNode&) = delete;
 
   ~TestNode() {
-    door.stop_accepting();
+    door->stop_accepting();
     peers.stop();
     server.stop();
     rails.stop();
@@ -78,11 +78,11 @@ struct TestNode : TestStore {
   Rails rails;
   Loops loops{2};
   DiskThreads disk{2};
-  Door door{loops, shared_credentials(), 2, "lo"};
+  std::unique_ptr<Door> door = make_tcp_door(loops, shared_credentials(), 2, "lo");
   // The smallest pool, so that pulls have to queue for it, in a budget with room for spares.
   Budget pool_budget{64 * kMiB};
   std::unique_ptr<BufferPool> buffers = must(BufferPool::create(kBufferSize, pool_budget));
-  std::uint16_t port = must(door.listen(loopback(0)));
+  std::uint16_t port = must(door->listen(loopback(0)));
   Location location{std::format("127.0.0.1:{}", port), store->directories().node_id(),
                     store->directories().generation()};
   PeerServer server;

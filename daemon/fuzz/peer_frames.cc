@@ -102,7 +102,7 @@ void try_input(std::string_view input) {
   }
   const auto link = std::make_shared<ScriptedLink>();
   Loop& loop = node.loops[0];
-  loop.run_and_wait([&] { node.server.accept(loop, link, asio::ip::address_v4::loopback()); });
+  loop.run_and_wait([&] { node.server.accept(loop, link, "127.0.0.1"); });
   while (!input.empty()) {
     const std::size_t size = take<std::uint8_t>(input);
     const std::string frame(input.substr(0, size));

@@ -1,8 +1,6 @@
 #include "daemon/inventory/inventory.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
 
 #include "daemon/base/log.h"
 
@@ -67,15 +65,9 @@ std::vector<Device> Inventory::scan() {
 }
 
 void Inventory::watch(std::function<void(std::vector<Device>)> report) {
-  watcher_ = std::jthread([this, report = std::move(report)](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any stopped;
-    while (
-        !stopped.wait_for(lock, stop, options_.interval, [&] { return stop.stop_requested(); })) {
-      const std::vector<Device> before = last_;
-      if (scan() != before) report(last_);
-    }
+  watcher_.emplace("inventory", options_.interval, [this, report = std::move(report)] {
+    const std::vector<Device> before = last_;
+    if (scan() != before) report(last_);
   });
 }
 

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <thread>
 
+#include "common/threads.h"
 #include "daemon/inventory/declared.h"
 #include "daemon/inventory/nvml.h"
 #include "daemon/inventory/topology.h"
@@ -42,7 +42,7 @@ class Inventory {
   std::unique_ptr<Nvml> nvml_;
   std::string nvml_problem_;
   std::vector<lease::Device> last_;
-  std::jthread watcher_;
+  std::optional<Repeater> watcher_;
 };
 
 }  // namespace shuffled::inventory

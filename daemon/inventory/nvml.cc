@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include "common/clock.h"
 
 namespace shuffled::inventory {
 namespace {
 
 using lease::Device;
-using Clock = std::chrono::steady_clock;
 using Places = std::map<std::string, lease::Place>;
 
 // These are the fault of a program that ran on the GPU.

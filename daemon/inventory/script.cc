@@ -10,6 +10,7 @@
 #include <csignal>
 #include <thread>
 
+#include "common/clock.h"
 #include "common/posix.h"
 
 namespace shuffled::inventory {
@@ -42,13 +43,13 @@ Result<std::string> run_script(const std::filesystem::path& path, std::chrono::s
   if (!output) return fail_errno(errno, "cannot run it");
   const auto pid = spawn(path, output);
   SHUFFLED_TRY(pid);
-  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  const auto deadline = Clock::now() + timeout;
   const auto is_too_long = [&] {
     return std::cmp_greater(::lseek(output.get(), 0, SEEK_CUR), kMiB);
   };
   int status = 0;
   while (::waitpid(*pid, &status, WNOHANG) == 0) {
-    if (is_too_long() || std::chrono::steady_clock::now() > deadline) {
+    if (is_too_long() || Clock::now() > deadline) {
       ::kill(-*pid, SIGKILL);
       ::waitpid(*pid, &status, 0);
       if (is_too_long()) return fail(Code::kInvalidArgument, "it printed over 1 MiB");

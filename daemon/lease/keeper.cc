@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/random.h"
 #include "daemon/base/log.h"
 #include "daemon/lease/process.h"
 

@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "common/clock.h"
 #include "daemon/lease/amount.h"
 
 namespace shuffled::lease {
 
-using Clock = std::chrono::steady_clock;
 using Environment = std::map<std::string, std::string>;
 
 // No two processes of one boot share both.

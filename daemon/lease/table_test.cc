@@ -29,9 +29,9 @@ Want want(const std::string& resource, std::string_view amount) {
   return {resource, must(parse_amount(amount))};
 }
 
-class Fixture {
+class TableFixture {
  public:
-  Fixture() { table.set_devices(four_gpus_two_nics_three_permits()); }
+  TableFixture() { table.set_devices(four_gpus_two_nics_three_permits()); }
 
   Ids grant() {
     Ids granted;
@@ -77,14 +77,15 @@ TEST_CASE("amounts are exact, and read back as they were written") {
   }
 }
 
-TEST_CASE_METHOD(Fixture, "fractions share a device, and leave the others whole") {
+TEST_CASE_METHOD(TableFixture, "fractions share a device, and leave the others whole") {
   for (const char* id : {"a", "b", "c"}) ask(id, {want("gpu", "1/3")});
   CHECK(table.used() == std::vector<Amount>{kWhole, 0, 0, 0, 0, 0, 0});
   ask("two halves", {want("gpu", "0.5"), want("gpu", "0.5")});
   CHECK(table.used() == std::vector<Amount>{kWhole, kWhole / 2, kWhole / 2, 0, 0, 0, 0});
 }
 
-TEST_CASE_METHOD(Fixture, "a large request is not overtaken, and holds up only what it lacks") {
+TEST_CASE_METHOD(TableFixture,
+                 "a large request is not overtaken, and holds up only what it lacks") {
   ask("first", {want("gpu", "1")});
   CHECK(ask("large", {want("gpu", "4"), want("nic", "1")}).empty());
   CHECK(ask("small", {want("gpu", "1")}).empty());
@@ -95,7 +96,7 @@ TEST_CASE_METHOD(Fixture, "a large request is not overtaken, and holds up only w
   CHECK(release("large") == Ids{"small"});
 }
 
-TEST_CASE_METHOD(Fixture, "a confined waiter holds up only its own GPUs") {
+TEST_CASE_METHOD(TableFixture, "a confined waiter holds up only its own GPUs") {
   const Lease confined{.id = "one", .wants = {want("gpu", "1")}, .confined_to = Ids{"2"}};
   ask(confined);
   CHECK(table.held("one")->claims == std::vector<Claim>{{"gpu", "2", kWhole}});
@@ -107,7 +108,7 @@ TEST_CASE_METHOD(Fixture, "a confined waiter holds up only its own GPUs") {
   check_error(error_of(table.check(again)), Code::kFailedPrecondition, "hides 3 of the GPUs");
 }
 
-TEST_CASE_METHOD(Fixture, "a withheld device is waited for without idling the others") {
+TEST_CASE_METHOD(TableFixture, "a withheld device is waited for without idling the others") {
   std::vector<Device> failing = table.devices();
   failing[0].withheld = "it is lost";
   table.set_devices(failing);
@@ -118,7 +119,7 @@ TEST_CASE_METHOD(Fixture, "a withheld device is waited for without idling the ot
   CHECK(grant() == Ids{"all"});
 }
 
-TEST_CASE_METHOD(Fixture, "a lease keeps its GPU when that is renamed") {
+TEST_CASE_METHOD(TableFixture, "a lease keeps its GPU when that is renamed") {
   table.set_devices({{.resource = "gpu", .id = "0"}});
   ask("held", {want("gpu", "1")});
   table.set_devices({{.resource = "gpu", .id = "GPU-abc", .index = 0, .uuid = "GPU-abc"}});

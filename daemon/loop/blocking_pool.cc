@@ -1,9 +1,5 @@
 #include "daemon/loop/blocking_pool.h"
 
-#include <pthread.h>
-
-#include <thread>
-
 #include "daemon/base/progress.h"
 
 namespace shuffled {
@@ -43,27 +39,27 @@ struct BlockingPool::Worker {
   int still_for = 0;
   Suspect* blamed = nullptr;
   bool has_left = false;
-  std::jthread thread;
+  std::optional<Thread> thread;
 };
 
 BlockingPool::BlockingPool(std::size_t threads) : size_(threads) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   while (usable_ < size_) add_worker();
 }
 
 BlockingPool::~BlockingPool() {
   wait_until_idle();
-  {
-    const std::scoped_lock lock(mutex_);
-    is_stopping_ = true;
-  }
+  // They are joined after the lock is released.
+  std::list<Worker> stopping;
+  const Lock lock(mutex_);
+  is_stopping_ = true;
   has_work_.notify_all();
-  workers_.clear();
+  stopping.swap(workers_);
 }
 
 void BlockingPool::wait_until_idle() {
-  std::unique_lock lock(mutex_);
-  is_idle_.wait(lock, [this] { return unfinished_ == 0; });
+  const Lock lock(mutex_);
+  while (unfinished_ > 0) is_idle_.wait(mutex_);
 }
 
 Task<Status> BlockingPool::run(Loop& loop, Flow flow, std::move_only_function<void()> work) {
@@ -72,7 +68,7 @@ Task<Status> BlockingPool::run(Loop& loop, Flow flow, std::move_only_function<vo
   job->concluded = &concluded;
   job->step.emplace(queued_);
   {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     ++unfinished_;
     queue_.push(flow, job);
   }
@@ -83,7 +79,7 @@ Task<Status> BlockingPool::run(Loop& loop, Flow flow, std::move_only_function<vo
 }
 
 void BlockingPool::watch(int patience) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   workers_.remove_if([](const Worker& worker) { return worker.has_left; });
   for (Worker& worker : workers_) {
     const std::uint64_t steps = worker.progress.steps;
@@ -100,27 +96,26 @@ void BlockingPool::watch(int patience) {
 
 void BlockingPool::add_worker() {
   Worker& worker = workers_.emplace_back();
-  worker.thread = std::jthread([this, &worker] { serve(worker); });
-  ::pthread_setname_np(worker.thread.native_handle(), "disk");
+  worker.thread.emplace("disk", [this, &worker] { serve(worker); });
   ++usable_;
 }
 
 void BlockingPool::serve(Worker& worker) {
   Progress::of_this_thread = &worker.progress;
-  std::unique_lock lock(mutex_);
+  const Lock lock(mutex_);
   while (!worker.progress.is_given_up) {
-    has_work_.wait(lock, [this] { return is_stopping_ || !queue_.empty(); });
+    while (!is_stopping_ && queue_.empty()) has_work_.wait(mutex_);
     const auto job = queue_.take_first([](const auto& /*job*/) { return true; }).value_or(nullptr);
     if (!job) break;
     worker.job = job;
     next_step_waits_on(nullptr);
-    lock.unlock();
+    mutex_.unlock();
     job->step.emplace(running_);
     // Destroyed here too, since letting go of a file may block.
     std::exchange(job->work, nullptr)();
     job->step.reset();
     Job::conclude(job, true);
-    lock.lock();
+    mutex_.lock();
     worker.job.reset();
     if (worker.blamed != nullptr) --worker.blamed->stuck_threads;
     if (--unfinished_ == 0) is_idle_.notify_all();

@@ -1,16 +1,15 @@
 // Threads for work that may block, such as anything that touches a disk.
 #pragma once
 
-#include <condition_variable>
 #include <cstddef>
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <type_traits>
 
 #include "common/error.h"
+#include "common/threads.h"
 #include "daemon/base/fair_queue.h"
 #include "daemon/base/stage.h"
 #include "daemon/loop/loop.h"
@@ -53,21 +52,21 @@ class BlockingPool {
   struct Worker;
 
   Task<Status> run(Loop& loop, Flow flow, std::move_only_function<void()> work);
-  void add_worker();
+  void add_worker() SHUFFLED_REQUIRES(mutex_);
   void serve(Worker& worker);
 
   const std::size_t size_;
   Stage queued_;
   Stage running_;
-  // Guards all below, and each Worker but for its progress.
-  std::mutex mutex_;
-  std::condition_variable has_work_;
-  std::condition_variable is_idle_;
-  FairQueue<std::shared_ptr<Job>> queue_;
-  std::list<Worker> workers_;
-  std::size_t usable_ = 0;
-  std::size_t unfinished_ = 0;
-  bool is_stopping_ = false;
+  // Also guards each Worker but for its progress.
+  Mutex mutex_;
+  Condition has_work_;
+  Condition is_idle_;
+  FairQueue<std::shared_ptr<Job>> queue_ SHUFFLED_GUARDED_BY(mutex_);
+  std::list<Worker> workers_ SHUFFLED_GUARDED_BY(mutex_);
+  std::size_t usable_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  std::size_t unfinished_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  bool is_stopping_ SHUFFLED_GUARDED_BY(mutex_) = false;
 };
 
 // Separate, so that writers held up by the kernel's dirty-page limit do not hold up readers.

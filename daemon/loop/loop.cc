@@ -1,17 +1,27 @@
 #include "daemon/loop/loop.h"
 
-#include <pthread.h>
-
-#include <boost/asio/co_spawn.hpp>
-#include <boost/asio/post.hpp>
-#include <boost/asio/redirect_error.hpp>
-#include <boost/asio/use_awaitable.hpp>
-#include <future>
-
 #include "common/error.h"
+#include "common/threads.h"
 
 namespace shuffled {
 namespace {
+
+// A coroutine that nobody awaits. It starts at once, and frees itself.
+struct Detached {
+  struct promise_type {
+    Detached get_return_object() { return {}; }
+    std::suspend_never initial_suspend() noexcept { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() { std::terminate(); }
+  };
+};
+
+Detached run_detached(Loop& loop, Task<> task) {
+  const Loop::Hold hold = loop.hold();
+  co_await TurnOn(loop);
+  co_await std::move(task);
+}
 
 Task<> run_then(Task<> task, std::move_only_function<void()> then) {
   co_await std::move(task);
@@ -20,43 +30,18 @@ Task<> run_then(Task<> task, std::move_only_function<void()> then) {
 
 }  // namespace
 
-Loop::Loop(const std::string& name, std::size_t index) : index_(index) {
-  thread_ = std::thread([this] { context_.run(); });
-  ::pthread_setname_np(thread_.native_handle(), name.c_str());
-}
-
-Loop::~Loop() {
-  running_.reset();
-  thread_.join();
-}
-
-void Loop::post(std::move_only_function<void()> function) {
-  asio::post(context_, std::move(function));
-}
-
-void Loop::spawn(Task<> task) {
-  // co_spawn would start the task at once when called on the loop.
-  post([this, task = std::move(task)]() mutable {
-    asio::co_spawn(context_, std::move(task), [](const std::exception_ptr& exception) {
-      if (exception) std::rethrow_exception(exception);
-    });
-  });
-}
+void Loop::spawn(Task<> task) { run_detached(*this, std::move(task)); }
 
 void Loop::run_and_wait(const std::function<void()>& function) {
-  SHUFFLED_CHECK(!is_current());
-  std::packaged_task<void()> call(function);
-  const std::future<void> done = call.get_future();
-  post(std::move(call));
-  done.wait();
+  run_and_wait([](const std::function<void()>& call) -> Task<> { co_return call(); }(function));
 }
 
 void Loop::run_and_wait(Task<> task) {
   SHUFFLED_CHECK(!is_current());
-  std::packaged_task<void()> finish([] {});
-  const std::future<void> done = finish.get_future();
-  spawn(run_then(std::move(task), std::move(finish)));
-  done.wait();
+  // Shared, since the loop may still be unlocking it when this thread goes on.
+  const auto done = std::make_shared<Event>();
+  spawn(run_then(std::move(task), [done] { done->set(); }));
+  done->wait();
 }
 
 Loops::Loops(std::size_t count) {
@@ -65,14 +50,22 @@ Loops::Loops(std::size_t count) {
   }
 }
 
-Task<> Signal::wait() { co_await wait_until(Deadline::max()); }
+void Signal::Wait::await_suspend(std::coroutine_handle<> waiting) {
+  task = waiting;
+  const auto place = signal.waits_.insert(signal.waits_.end(), this);
+  if (deadline == Deadline::max()) return;
+  alarm = signal.loop_.set_alarm(deadline, [this, place] {
+    signal.waits_.erase(place);
+    task.resume();
+  });
+}
 
-Task<bool> Signal::wait_until(Deadline deadline) {
-  // Setting the expiry wakes the other waiters.
-  if (timer_.expiry() != deadline) timer_.expires_at(deadline);
-  boost::system::error_code outcome;
-  co_await timer_.async_wait(asio::redirect_error(asio::use_awaitable, outcome));
-  co_return outcome == asio::error::operation_aborted;
+void Signal::notify_all() {
+  for (Wait* wait : std::exchange(waits_, {})) {
+    wait->alarm.reset();
+    wait->was_woken = true;
+    loop_.post(wait->task);
+  }
 }
 
 Task<> run_together(Loop& loop, std::vector<Task<>> tasks) {

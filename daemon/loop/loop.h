@@ -2,24 +2,28 @@
 #pragma once
 
 #include <atomic>
-#include <boost/asio/executor_work_guard.hpp>
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/steady_timer.hpp>
 #include <cstddef>
 #include <functional>
+#include <list>
 #include <memory>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "daemon/loop/task.h"
 
+namespace boost::asio {
+class io_context;
+}  // namespace boost::asio
+
 namespace shuffled {
 
+// What it needs of a thread and a clock is in asio_loop.cc, and the simulation links its own.
 class Loop {
  public:
   // The loop is not done while one of these lives.
-  using Hold = asio::executor_work_guard<asio::io_context::executor_type>;
+  using Hold = std::shared_ptr<void>;
+  // Destroying it, on the loop, cancels it.
+  using Alarm = std::shared_ptr<void>;
 
   explicit Loop(const std::string& name, std::size_t index = 0);
   // Waits until every task and handler has finished.
@@ -33,16 +37,21 @@ class Loop {
   void run_and_wait(const std::function<void()>& function);
   void run_and_wait(Task<> task);
 
-  bool is_current() { return context_.get_executor().running_in_this_thread(); }
-  Hold hold() { return Hold(context_.get_executor()); }
-  asio::io_context& context() { return context_; }
+  // Call it on the loop.
+  [[nodiscard]] Alarm set_alarm(Deadline time, std::move_only_function<void()> function);
+
+  // The one that the caller runs on, or null.
+  static Loop* current();
+  bool is_current() const { return current() == this; }
+  Hold hold();
+  boost::asio::io_context& context();
   std::size_t index() const { return index_; }
 
  private:
+  struct Native;
+
   std::size_t index_;
-  asio::io_context context_{1};
-  Hold running_ = hold();
-  std::thread thread_;
+  std::unique_ptr<Native> native_;
 };
 
 // The loops that move data.
@@ -62,17 +71,51 @@ class Loops {
 // Wakes tasks on one loop. It keeps no state: test your condition, and wait in a loop.
 class Signal {
  public:
-  explicit Signal(Loop& loop) : timer_(loop.context(), Deadline::max()) {}
+  struct [[nodiscard]] Wait : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> waiting);
+    bool await_resume() const noexcept { return was_woken; }
 
-  Task<> wait();
-  // False once the deadline has passed. Tasks that wait together must use the same one.
-  Task<bool> wait_until(Deadline deadline);
+    Signal& signal;
+    Deadline deadline;
+    std::coroutine_handle<> task;
+    Loop::Alarm alarm;
+    bool was_woken = false;
+  };
 
-  void notify_all() { timer_.cancel(); }
+  explicit Signal(Loop& loop) : loop_(loop) {}
+  // Only while nobody waits.
+  Signal(Signal&& other) noexcept = default;
+  ~Signal() { notify_all(); }
+
+  Wait wait() { return wait_until(Deadline::max()); }
+  // False once the deadline has passed.
+  Wait wait_until(Deadline deadline) { return {{}, *this, deadline}; }
+
+  void notify_all();
 
  private:
-  asio::steady_timer timer_;
+  Loop& loop_;
+  std::list<Wait*> waits_;
 };
+
+// Awaiting it goes on, on that loop, behind what has been posted to it.
+struct [[nodiscard]] TurnOn : std::suspend_always {
+  explicit TurnOn(Loop& loop) : loop(loop) {}
+  void await_suspend(std::coroutine_handle<> task) const { loop.post(task); }
+
+  Loop& loop;
+};
+
+// Runs `task` on `loop`, and resumes on the caller's.
+template <typename T>
+Task<T> run_on(Loop& loop, Task<T> task) {
+  Loop& here = *Loop::current();
+  const Loop::Hold hold = loop.hold();
+  co_await TurnOn(loop);
+  T result = co_await std::move(task);
+  co_await TurnOn(here);
+  co_return result;
+}
 
 // Runs tasks side by side on the current loop, and finishes when all of them have.
 Task<> run_together(Loop& loop, std::vector<Task<>> tasks);

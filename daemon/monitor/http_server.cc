@@ -1,14 +1,13 @@
 #include "daemon/monitor/http_server.h"
 
 #include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/redirect_error.hpp>
-#include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 #include <list>
+#include "daemon/loop/sockets.h"
 
 namespace shuffled::monitor {
 namespace {
@@ -22,8 +21,6 @@ constexpr std::size_t kMostConnections = 64;
 constexpr std::chrono::seconds kLongestExchange{15};
 // Proxies add large cookies.
 constexpr std::size_t kLongestHeader = 64 * kKiB;
-
-auto noting(error_code& error) { return asio::redirect_error(asio::use_awaitable, error); }
 
 http::response<http::string_body> message_for(Response response, bool has_body) {
   http::response<http::string_body> message;
@@ -69,8 +66,8 @@ class BeastServer : public HttpServer {
 
   Task<> accept_all() {
     while (acceptor_.is_open()) {
-      error_code error;
-      tcp::socket socket = co_await acceptor_.async_accept(noting(error));
+      tcp::socket socket(loop_.context());
+      const error_code error = co_await Outcome(acceptor_.async_accept(socket));
       if (!acceptor_.is_open()) break;
       if (error) {
         // Most likely there is no descriptor left.
@@ -89,14 +86,9 @@ class BeastServer : public HttpServer {
   }
 
   Task<> exchange(Connections::iterator connection) {
-    asio::steady_timer limit(loop_.context(), kLongestExchange);
-    // A timer that has fired cannot be cancelled, and may run after the socket is gone.
-    auto is_open = std::make_shared<bool>();
-    limit.async_wait([connection, token = std::weak_ptr(is_open)](error_code /*error*/) {
-      if (!token.expired()) close(*connection);
-    });
+    const Loop::Alarm limit =
+        loop_.set_alarm(Clock::now() + kLongestExchange, [connection] { close(*connection); });
     co_await answer(*connection);
-    is_open.reset();
     connections_.erase(connection);
     changed_.notify_all();
   }
@@ -105,8 +97,8 @@ class BeastServer : public HttpServer {
     boost::beast::flat_buffer buffer;
     http::request_parser<http::empty_body> parser;
     parser.header_limit(kLongestHeader);
-    error_code error;
-    co_await http::async_read_header(socket, buffer, parser, noting(error));
+    error_code error =
+        co_await Outcome(http::async_read_header(socket, buffer, parser, asio::deferred));
     if (!socket.is_open() || error == http::error::end_of_stream) co_return;
     const http::verb method = parser.get().method();
     Response response;
@@ -119,11 +111,11 @@ class BeastServer : public HttpServer {
       response = co_await handler_(loop_, std::string(target.substr(0, target.find('?'))));
     }
     auto message = message_for(std::move(response), method != http::verb::head);
-    co_await http::async_write(socket, message, noting(error));
+    co_await Outcome(http::async_write(socket, message, asio::deferred));
     // Closing with bytes unread would reset the connection, and the answer with it.
     socket.shutdown(tcp::socket::shutdown_send, error);
     for (std::array<char, 4 * kKiB> unwanted{}; !error;) {
-      co_await socket.async_read_some(asio::buffer(unwanted), noting(error));
+      error = co_await Outcome(socket.async_read_some(asio::buffer(unwanted)));
     }
   }
 

@@ -182,8 +182,7 @@ void add_process(Exposition& out, const Node& node) {
   ::getrlimit(RLIMIT_NOFILE, &limit);
   out.gauge("process_max_fds", "The limit on them.").add(limit.rlim_cur);
   // Worked out once, or it would seem to change.
-  static const Seconds started =
-      std::chrono::system_clock::now().time_since_epoch() - (Clock::now() - node.started);
+  static const Seconds started = unix_time() - (Clock::now() - node.started);
   out.gauge("process_start_time_seconds", "Since the Unix epoch.").add(started.count());
 }
 

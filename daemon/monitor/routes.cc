@@ -5,6 +5,7 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
+#include "common/random.h"
 #include "daemon/api/reports.h"
 #include "daemon/lease/keeper.h"
 #include "daemon/monitor/metrics.h"

@@ -25,6 +25,7 @@ Result<std::unique_ptr<BufferPool>> BufferPool::create(std::size_t buffer_size, 
   pool->memory_ = std::move(*memory);
   pool->arena_ = std::move(*arena);
   pool->registration_.emplace(pool->arena_.bytes());
+  const Lock lock(pool->mutex_);
   for (std::size_t i = 0; i < count; ++i) {
     pool->free_.emplace_back(pool->arena_.bytes().subspan(i * buffer_size, buffer_size),
                              &*pool->registration_);
@@ -36,7 +37,7 @@ Task<std::shared_ptr<BufferPool::Loan>> BufferPool::take(Loop& loop, std::string
   Signal granted(loop);
   Buffer buffer;
   {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     if (is_below_share(peer)) {
       buffer = hand_to(peer);
     } else {
@@ -51,14 +52,14 @@ Task<std::shared_ptr<BufferPool::Loan>> BufferPool::take(Loop& loop, std::string
   }
   while (buffer.bytes.empty()) {
     co_await granted.wait_until(Clock::now() + kStuckAfter);
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     if (!held_by_.contains(peer)) serve_waiters();
   }
   co_return std::make_shared<Loan>(*this, buffer, std::move(peer));
 }
 
 void BufferPool::put_back(const Loan& loan) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   free_.push_back(loan.buffer_);
   if (!spares_.contains(loan.buffer_.bytes.data())) last_return_ = Clock::now();
   if (loan.is_written_off_) {
@@ -66,14 +67,14 @@ void BufferPool::put_back(const Loan& loan) {
   } else {
     held_by_.erase(held_by_.find(loan.peer_));
   }
-  std::erase_if(free_, [this](const Buffer& buffer) {
+  std::erase_if(free_, [this](const Buffer& buffer) SHUFFLED_REQUIRES(mutex_) {
     return spares_.size() > written_off_ && spares_.erase(buffer.bytes.data()) > 0;
   });
   serve_waiters();
 }
 
 void BufferPool::replace(Loan& loan) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (!add_spare(budget_->charge(loan.buffer_.bytes.size()))) return;
   loan.is_written_off_ = true;
   ++written_off_;
@@ -92,12 +93,12 @@ bool BufferPool::add_spare(Result<Reservation> memory) {
 }
 
 void BufferPool::serve_waiters() {
-  const auto can_be_served = [this](const Waiter& waiter) {
+  const auto can_be_served = [this](const Waiter& waiter) SHUFFLED_REQUIRES(mutex_) {
     if (!free_.empty()) return is_below_share(waiter.peer);
     return !held_by_.contains(waiter.peer) &&
            add_spare(budget_->reserve(kSmallSpareBytes, "a spare send buffer"));
   };
-  const auto may_add_spare = [this] {
+  const auto may_add_spare = [this]() SHUFFLED_REQUIRES(mutex_) {
     return Clock::now() - last_return_ >= kStuckAfter &&
            spares_.size() * kSmallSpareBytes < budget_->limit() / kShareForSpares;
   };

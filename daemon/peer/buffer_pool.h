@@ -4,13 +4,13 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "common/posix.h"
+#include "common/threads.h"
 #include "daemon/base/budget.h"
 #include "daemon/base/fair_queue.h"
 #include "daemon/loop/loop.h"
@@ -60,26 +60,27 @@ class BufferPool {
     Reservation memory;
   };
 
-  bool is_below_share(const std::string& peer) const { return held_by_.count(peer) < free_.size(); }
-  bool add_spare(Result<Reservation> memory);
-  Buffer hand_to(const std::string& peer);
+  bool is_below_share(const std::string& peer) const SHUFFLED_REQUIRES(mutex_) {
+    return held_by_.count(peer) < free_.size();
+  }
+  bool add_spare(Result<Reservation> memory) SHUFFLED_REQUIRES(mutex_);
+  Buffer hand_to(const std::string& peer) SHUFFLED_REQUIRES(mutex_);
   void put_back(const Loan& loan);
   void replace(Loan& loan);
-  void serve_waiters();
+  void serve_waiters() SHUFFLED_REQUIRES(mutex_);
 
   Budget* budget_ = nullptr;
   Reservation memory_;
   Mapping arena_;
   std::optional<Registration> registration_;
-  // Guards all below.
-  std::mutex mutex_;
+  Mutex mutex_;
   // Last in, first out: the buffer used last is still in the processor's cache.
-  std::vector<Buffer> free_;
-  std::multiset<std::string> held_by_;
-  FairQueue<Waiter> waiters_;
-  std::map<const std::byte*, Spare> spares_;
-  std::size_t written_off_ = 0;
-  Deadline last_return_ = Clock::now();
+  std::vector<Buffer> free_ SHUFFLED_GUARDED_BY(mutex_);
+  std::multiset<std::string> held_by_ SHUFFLED_GUARDED_BY(mutex_);
+  FairQueue<Waiter> waiters_ SHUFFLED_GUARDED_BY(mutex_);
+  std::map<const std::byte*, Spare> spares_ SHUFFLED_GUARDED_BY(mutex_);
+  std::size_t written_off_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  Deadline last_return_ SHUFFLED_GUARDED_BY(mutex_) = Clock::now();
 };
 
 }  // namespace shuffled

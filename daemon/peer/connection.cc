@@ -12,10 +12,9 @@ constexpr int kTicksPerTimeout = 4;
 
 }  // namespace
 
-Status PeerLimits::check_allowed(const asio::ip::address& address) const {
-  if (allowed.contains(address)) return {};
-  return fail(Code::kPermissionDenied, "{} is outside the 'peers.allow' setting",
-              address.to_string());
+Status PeerLimits::check_allowed(const std::string& ip) const {
+  if (allowed.contains(boost::asio::ip::make_address(ip))) return {};
+  return fail(Code::kPermissionDenied, "{} is outside the 'peers.allow' setting", ip);
 }
 
 Connection::Connection(Loop& loop, PeerTable& table, PeerTimeouts timeouts, std::string address)

@@ -30,7 +30,7 @@ struct PeerLimits {
   // On each loop, in each direction.
   std::size_t most_connections = 4096;
 
-  Status check_allowed(const asio::ip::address& address) const;
+  Status check_allowed(const std::string& ip) const;
 };
 
 // Asked at each beat of a wait, which ends with its failure.

@@ -4,15 +4,15 @@
 #include <chrono>
 #include <optional>
 
+#include "common/clock.h"
 #include "common/error.h"
-#include "daemon/loop/task.h"
 
 namespace shuffled {
 
 // Whoever waits for a peer looks up this often.
 inline constexpr std::chrono::milliseconds kBeat{250};
 
-// The same for all who ask at about the same time, so that they can wait on one Signal.
+// The same for all who ask at about the same time, so that a loop is woken once for them.
 Deadline next_beat();
 
 // Unset for one attempt, which lasts as long as its connection does.

@@ -1,16 +1,11 @@
 #include "daemon/peer/peer_client.h"
 
 #include <algorithm>
-#include <boost/asio/redirect_error.hpp>
-#include <boost/asio/use_awaitable.hpp>
 
 #include "common/checksum.h"
-#include "daemon/loop/run_on.h"
 
 namespace shuffled {
 namespace {
-
-using asio::ip::tcp;
 
 // So that an idle peer costs two connections each way, however many loops there are.
 constexpr std::chrono::milliseconds kSpareConnectionIdle = std::chrono::seconds(5);
@@ -20,22 +15,6 @@ GoesOn for_at_most(std::chrono::milliseconds time) {
     if (Clock::now() < deadline) return {};
     return fail(Code::kDeadlineExceeded, "it did not answer in time");
   };
-}
-
-Task<Result<tcp::endpoint>> resolve(Loop& loop, const HostPort& address, bool prefer_ipv6) {
-  boost::system::error_code error;
-  const asio::ip::address numeric = asio::ip::make_address(address.host, error);
-  if (!error) co_return tcp::endpoint(numeric, address.port);
-  tcp::resolver resolver(loop.context());
-  const auto found = co_await resolver.async_resolve(
-      address.host, "", asio::redirect_error(asio::use_awaitable, error));
-  if (error || found.empty()) {
-    co_return fail(Code::kUnavailable, "cannot resolve its name: {}", error.message());
-  }
-  const auto preferred = std::ranges::find_if(
-      found, [&](const auto& entry) { return entry.endpoint().address().is_v6() == prefer_ipv6; });
-  co_return tcp::endpoint(
-      (preferred == found.end() ? found.begin() : preferred)->endpoint().address(), address.port);
 }
 
 }  // namespace
@@ -291,16 +270,16 @@ Result<std::shared_ptr<Connection>> PeerClient::connection_to(Loop& loop,
 // A closed connection may have outlived this object, so that is checked after each wait.
 Task<> PeerClient::connect(std::shared_ptr<Connection> connection, HostPort address) {
   if (connection->is_closed()) co_return;
-  const auto endpoint =
-      co_await resolve(connection->loop(), address, self_.location.address.starts_with('['));
+  const auto endpoint = co_await parts_.door->resolve(connection->loop(), address,
+                                                      self_.location.address.starts_with('['));
   if (!endpoint) connection->close(endpoint.error());
   if (connection->is_closed()) co_return;
   const Status connected = co_await shake_hands(*connection, *endpoint);
   if (!connected) connection->close(connected.error());
 }
 
-Task<Status> PeerClient::shake_hands(Connection& connection, tcp::endpoint address) {
-  SHUFFLED_CO_TRY(parts_.limits.check_allowed(address.address()));
+Task<Status> PeerClient::shake_hands(Connection& connection, HostPort address) {
+  SHUFFLED_CO_TRY(parts_.limits.check_allowed(address.host));
   auto link = parts_.door->dial(connection.loop(), address);
   SHUFFLED_CO_TRY(link);
   connection.attach(std::move(*link));

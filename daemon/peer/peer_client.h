@@ -84,7 +84,7 @@ class PeerClient {
   Result<std::shared_ptr<Connection>> connection_to(Loop& loop, const std::string& address,
                                                     Lane lane);
   Task<> connect(std::shared_ptr<Connection> connection, HostPort address);
-  Task<Status> shake_hands(Connection& connection, asio::ip::tcp::endpoint address);
+  Task<Status> shake_hands(Connection& connection, HostPort address);
 
   Parts parts_;
   PeerIdentity self_;

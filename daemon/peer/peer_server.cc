@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/checksum.h"
+#include "common/random.h"
 #include "daemon/base/log.h"
 
 namespace shuffled {
@@ -22,7 +23,7 @@ void log_failed_fetch(const Connection& reader, std::uint64_t fetch_id, const st
 
 struct PeerServer::Session {
   std::shared_ptr<Connection> connection;
-  asio::ip::address from;
+  std::string from;
   std::uint64_t arrival;
   std::string node_id;
   std::size_t queued_pulls = 0;
@@ -36,7 +37,7 @@ PeerServer::PeerServer(Parts parts, PeerIdentity self, PeerTimeouts timeouts)
   }
 }
 
-void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from) {
+void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const std::string& from) {
   PerLoop& state = per_loop_[loop.index()];
   // The oldest gives way, so that nobody can keep a peer out by holding connections open.
   if (state.newcomers.size() >= kMostHandshakes) {
@@ -45,7 +46,7 @@ void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::
   }
   auto connection = std::make_shared<Connection>(loop, parts_.table, timeouts_, "");
   auto session = std::make_shared<Session>(connection, from, ++state.arrivals);
-  state.connections.insert(connection);
+  state.connections.emplace(session->arrival, connection);
   state.newcomers.emplace(session->arrival, connection);
   connection->start({
       .on_request =
@@ -56,9 +57,9 @@ void PeerServer::accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::
       .on_closed =
           [this, &state, session](const Error& reason) {
             if (reason.code == Code::kPermissionDenied) {
-              parts_.table.refused(session->from.to_string(), reason.message);
+              parts_.table.refused(session->from, reason.message);
             }
-            state.connections.erase(session->connection);
+            state.connections.erase(session->arrival);
             state.newcomers.erase(session->arrival);
           },
   });
@@ -69,7 +70,7 @@ void PeerServer::stop() {
   // All first, since one loop's pulls may be waiting for buffers that another's connection holds.
   for (std::size_t index = 0; index < per_loop_.size(); ++index) {
     parts_.loops[index].run_and_wait([&state = per_loop_[index]] {
-      for (const auto& connection : auto(state.connections)) {
+      for (const auto& [arrival, connection] : auto(state.connections)) {
         connection->close(make_error(Code::kCancelled, "the daemon is stopping"));
       }
     });
@@ -102,7 +103,7 @@ Task<Status> PeerServer::greet(Session& session, const wire::Frame& request) {
     allowed = fail(Code::kResourceExhausted, "'limits.peers' is reached");
   }
   if (!allowed) {
-    parts_.table.refused(session.from.to_string(), allowed.error().message);
+    parts_.table.refused(session.from, allowed.error().message);
     co_return fail_in(self_.location.address + " refuses the connection", allowed.error());
   }
   if (!request.has_hello()) co_return fail(Code::kFailedPrecondition, "a hello must come first");

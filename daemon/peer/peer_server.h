@@ -3,7 +3,6 @@
 
 #include <map>
 #include <memory>
-#include <set>
 
 #include "daemon/base/statistics.h"
 #include "daemon/loop/blocking_pool.h"
@@ -30,7 +29,7 @@ class PeerServer {
   PeerServer(Parts parts, PeerIdentity self, PeerTimeouts timeouts);
 
   // Call it on `loop`.
-  void accept(Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from);
+  void accept(Loop& loop, std::shared_ptr<Link> link, const std::string& from);
   // Closes every connection, and blocks until their requests have ended.
   void stop();
 
@@ -39,8 +38,9 @@ class PeerServer {
   struct PerLoop {
     explicit PerLoop(Loop& loop) : changed(loop) {}
 
-    std::set<std::shared_ptr<Connection>> connections;
-    // Those of them that have yet to say hello, in the order of their arrival.
+    // In the order of their arrival.
+    std::map<std::uint64_t, std::shared_ptr<Connection>> connections;
+    // Those of them that have yet to say hello.
     std::map<std::uint64_t, std::shared_ptr<Connection>> newcomers;
     std::uint64_t arrivals = 0;
     std::size_t requests = 0;

@@ -27,7 +27,7 @@ std::string PeerStatus::rdma_problem() const {
 }
 
 void PeerTable::connected(const Location& peer, const std::string& version, const Route& route) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   PeerStatus& status = entry_for(peer.address);
   if (status.connections++ == 0) {
     log::info("peer {} is connected on {}", peer.address, route.device);
@@ -39,7 +39,7 @@ void PeerTable::connected(const Location& peer, const std::string& version, cons
 
 void PeerTable::disconnected(const std::string& address, bool was_connected,
                              const std::string& reason) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   PeerStatus& status = entry_for(address);
   if (was_connected) --status.connections;
   if (status.connections > 0 || reason == status.last_error) return;
@@ -49,7 +49,7 @@ void PeerTable::disconnected(const std::string& address, bool was_connected,
 
 void PeerTable::rdma_failed(const std::string& address, const std::string& port,
                             const std::string& why) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   PeerStatus& status = entry_for(address);
   if (status.route.rdma) status.route.device.clear();
   if (!status.rdma_problems.insert_or_assign(port, why).second) return;
@@ -58,7 +58,7 @@ void PeerTable::rdma_failed(const std::string& address, const std::string& port,
 }
 
 void PeerTable::refused(const std::string& ip, const std::string& why) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (Clock::now() - refused_at_ < std::chrono::seconds(1)) return;
   refused_at_ = Clock::now();
   refusal_ = std::format("refused a peer at {}: {:.400}", ip, why);
@@ -66,13 +66,13 @@ void PeerTable::refused(const std::string& ip, const std::string& why) {
 }
 
 std::string PeerTable::recent_refusal() const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   return Clock::now() - refused_at_ < std::chrono::minutes(10) ? refusal_ : "";
 }
 
 void PeerTable::transferred(const std::string& address, const Route& route, std::uint64_t sent,
                             std::uint64_t received) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   PeerStatus& status = entry_for(address);
   if (!route.rdma || !status.route.rdma || status.route.device.empty()) {
     status.route = route;
@@ -91,7 +91,7 @@ void PeerTable::transferred(const std::string& address, const Route& route, std:
 }
 
 void PeerTable::pulled(const std::string& address, std::chrono::nanoseconds time) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   PeerStatus& status = entry_for(address);
   ++status.pulls;
   status.pull_time += time;
@@ -100,7 +100,7 @@ void PeerTable::pulled(const std::string& address, std::chrono::nanoseconds time
 
 void PeerTable::read_traffic(
     const std::function<void(const TrafficByName&, const TrafficByName&)>& read) const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   read(by_peer_, by_transport_);
 }
 
@@ -110,7 +110,7 @@ std::array<Traffic*, 2> PeerTable::traffic_of(const PeerStatus& status) {
 }
 
 std::vector<PeerStatus> PeerTable::snapshot() const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   return std::ranges::to<std::vector>(std::views::values(peers_));
 }
 

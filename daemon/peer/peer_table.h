@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "common/threads.h"
 #include "daemon/base/stage.h"
 #include "daemon/peer/whereabouts.h"
 #include "daemon/transport/link.h"
@@ -66,18 +66,17 @@ class PeerTable {
                                              const TrafficByName& by_transport)>& read) const;
 
  private:
-  PeerStatus& entry_for(const std::string& address);
-  std::array<Traffic*, 2> traffic_of(const PeerStatus& status);
+  PeerStatus& entry_for(const std::string& address) SHUFFLED_REQUIRES(mutex_);
+  std::array<Traffic*, 2> traffic_of(const PeerStatus& status) SHUFFLED_REQUIRES(mutex_);
 
   Whereabouts whereabouts_;
   Counter rdma_failures_ = 0;
-  // Guards all below.
-  mutable std::mutex mutex_;
-  std::map<std::string, PeerStatus> peers_;
-  TrafficByName by_peer_;
-  TrafficByName by_transport_;
-  std::string refusal_;
-  Deadline refused_at_;
+  mutable Mutex mutex_;
+  std::map<std::string, PeerStatus> peers_ SHUFFLED_GUARDED_BY(mutex_);
+  TrafficByName by_peer_ SHUFFLED_GUARDED_BY(mutex_);
+  TrafficByName by_transport_ SHUFFLED_GUARDED_BY(mutex_);
+  std::string refusal_ SHUFFLED_GUARDED_BY(mutex_);
+  Deadline refused_at_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

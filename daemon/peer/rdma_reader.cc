@@ -5,6 +5,7 @@
 
 #include "common/checksum.h"
 #include "common/posix.h"
+#include "common/random.h"
 #include "common/text.h"
 
 namespace shuffled {
@@ -91,7 +92,7 @@ std::vector<Task<>> RdmaReader::due_tests(const std::shared_ptr<Connection>& con
                                           bool hurries) {
   std::vector<Task<>> tests;
   for (const auto [rank, rail] : std::views::enumerate(rails_.open())) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     Path& path = path_of(connection->address(), rail);
     const bool is_due = path.state == Path::State::kInDoubt && Clock::now() >= path.next_test;
     if (!is_due && (!hurries || path.state == Path::State::kGood)) continue;
@@ -104,11 +105,12 @@ std::vector<Task<>> RdmaReader::due_tests(const std::shared_ptr<Connection>& con
 // Good rails take turns. With no other way, so do those that are in doubt.
 RdmaReader::Way RdmaReader::choose(const std::string& address, bool needs_rdma) {
   const auto rails = rails_.open();
-  const std::scoped_lock lock(mutex_);
-  const auto best = std::ranges::min_element(rails, {}, [&](const auto& rail) {
-    const Path& path = path_of(address, rail);
-    return std::pair(path.state != Path::State::kGood, path.last_turn);
-  });
+  const Lock lock(mutex_);
+  const auto best =
+      std::ranges::min_element(rails, {}, [&](const auto& rail) SHUFFLED_REQUIRES(mutex_) {
+        const Path& path = path_of(address, rail);
+        return std::pair(path.state != Path::State::kGood, path.last_turn);
+      });
   if (best == rails.end()) return {};
   Path& path = path_of(address, *best);
   if (path.state != Path::State::kGood && !needs_rdma) return {};
@@ -150,7 +152,7 @@ Task<> RdmaReader::test(std::shared_ptr<RdmaReader> self, Way way,
     is_good = received && checksum_of(*bytes) == reply->frame.probe().checksum();
     if (received && !is_good) self->set_aside(*connection, way.rail, "it damaged its test bytes");
   }
-  const std::scoped_lock lock(self->mutex_);
+  const Lock lock(self->mutex_);
   self->path_of(connection->address(), way.rail).state =
       is_good ? Path::State::kGood : Path::State::kInDoubt;
 }
@@ -158,7 +160,7 @@ Task<> RdmaReader::test(std::shared_ptr<RdmaReader> self, Way way,
 Failure RdmaReader::set_aside(const Connection& connection, const std::shared_ptr<Rail>& rail,
                               const std::string& why, bool has_stalled) {
   table_.rdma_failed(connection.address(), rail->plan().port, why);
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   Path& path = path_of(connection.address(), rail);
   if (const Clock::time_point now = Clock::now(); now >= path.next_test) {
     const bool is_relapse = now - path.next_test < kLongestPause;
@@ -174,7 +176,7 @@ Failure RdmaReader::set_aside(const Connection& connection, const std::shared_pt
     path_of(connection.address(), other) = {other, Path::State::kInDoubt, failed.next_test,
                                             failed.pause};
   }
-  const auto is_good = [&](const auto& other) {
+  const auto is_good = [&](const auto& other) SHUFFLED_REQUIRES(mutex_) {
     return path_of(connection.address(), other).state == Path::State::kGood;
   };
   const bool has_other_way = !connection.needs_rdma() || std::ranges::any_of(rails, is_good);

@@ -3,8 +3,8 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "common/threads.h"
 #include "daemon/peer/connection.h"
 #include "daemon/transport/rails.h"
 
@@ -49,16 +49,16 @@ class RdmaReader : public std::enable_shared_from_this<RdmaReader> {
                      std::shared_ptr<Connection> connection);
   Failure set_aside(const Connection& connection, const std::shared_ptr<Rail>& rail,
                     const std::string& why, bool has_stalled = false);
-  Path& path_of(const std::string& address, const std::shared_ptr<Rail>& rail);
+  Path& path_of(const std::string& address, const std::shared_ptr<Rail>& rail)
+      SHUFFLED_REQUIRES(mutex_);
 
   const Rails& rails_;
   PeerTable& table_;
   // For one batch. Less than a connection gives it, so that the rail is blamed first.
   std::chrono::milliseconds patience_;
-  // Guards all below.
-  std::mutex mutex_;
-  std::map<std::pair<std::string, std::string>, Path> paths_;
-  std::uint64_t turn_ = 0;
+  Mutex mutex_;
+  std::map<std::pair<std::string, std::string>, Path> paths_ SHUFFLED_GUARDED_BY(mutex_);
+  std::uint64_t turn_ SHUFFLED_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace shuffled

@@ -5,7 +5,7 @@ namespace shuffled {
 void Whereabouts::note(const std::string& node_id, const std::string& address, bool is_the_node) {
   constexpr std::size_t kMostNodes = 16384;
   if (node_id.empty() || address.empty()) return;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   // Ids are random, so this forgets any one.
   if (nodes_.size() >= kMostNodes && !nodes_.contains(node_id)) nodes_.erase(nodes_.begin());
   Seen& seen = nodes_[node_id];
@@ -16,14 +16,14 @@ void Whereabouts::note(const std::string& node_id, const std::string& address, b
 }
 
 void Whereabouts::note_absent(const Location& location) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (const auto found = nodes_.find(location.node_id); found != nodes_.end()) {
     found->second.absent_from = location.address;
   }
 }
 
 std::optional<Whereabouts::Sighting> Whereabouts::elsewhere(const Location& location) const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = nodes_.find(location.node_id);
   if (found == nodes_.end()) return std::nullopt;
   for (const Sighting& one : found->second.sightings) {

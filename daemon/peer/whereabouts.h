@@ -2,11 +2,11 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "common/threads.h"
 #include "common/types.h"
 
 namespace shuffled {
@@ -35,9 +35,8 @@ class Whereabouts {
     std::string absent_from;
   };
 
-  // Guards nodes_.
-  mutable std::mutex mutex_;
-  std::map<std::string, Seen> nodes_;
+  mutable Mutex mutex_;
+  std::map<std::string, Seen> nodes_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

@@ -48,7 +48,11 @@ std::shared_ptr<Account> open_account(Uid uid, std::shared_ptr<Account> user, Bu
 }  // namespace
 
 std::shared_ptr<Account> Accounts::of_user(Uid uid) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
+  return open_user(uid);
+}
+
+std::shared_ptr<Account> Accounts::open_user(Uid uid) {
   if (users_.size() + apps_.size() > prune_at_) {
     const auto is_closed = [](const auto& entry) { return entry.second.expired(); };
     std::erase_if(users_, is_closed);
@@ -64,14 +68,14 @@ std::shared_ptr<Account> Accounts::of_user(Uid uid) {
 }
 
 std::shared_ptr<Account> Accounts::of_app(const AppKey& app, Uid caller) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (const auto found = apps_.find(app); found != apps_.end()) {
     if (auto account = found->second.lock()) return account;
   }
   const auto* owner = std::get_if<Uid>(&app.owner);
   const Uid uid = owner != nullptr ? *owner : caller;
   auto account =
-      open_account(uid, of_user(uid), memory_, std::format("app '{}'", app.name), quotas_);
+      open_account(uid, open_user(uid), memory_, std::format("app '{}'", app.name), quotas_);
   apps_[app] = account;
   return account;
 }
@@ -86,7 +90,7 @@ Quotas Accounts::largest_holdings() {
     }
   };
   Quotas most;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   find_most(apps_, most.app_memory, most.app_disk);
   find_most(users_, most.user_memory, most.user_disk);
   return most;

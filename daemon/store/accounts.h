@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "common/threads.h"
 #include "daemon/base/budget.h"
 #include "daemon/store/app_key.h"
 
@@ -57,13 +57,14 @@ class Accounts {
   const Quotas& quotas() const { return quotas_; }
 
  private:
+  std::shared_ptr<Account> open_user(Uid uid) SHUFFLED_REQUIRES(mutex_);
+
   Budget& memory_;
   const Quotas quotas_;
-  // Guards all below.
-  std::recursive_mutex mutex_;
-  std::map<Uid, std::weak_ptr<Account>> users_;
-  std::map<AppKey, std::weak_ptr<Account>> apps_;
-  std::size_t prune_at_ = 0;
+  Mutex mutex_;
+  std::map<Uid, std::weak_ptr<Account>> users_ SHUFFLED_GUARDED_BY(mutex_);
+  std::map<AppKey, std::weak_ptr<Account>> apps_ SHUFFLED_GUARDED_BY(mutex_);
+  std::size_t prune_at_ SHUFFLED_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace shuffled

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "common/random.h"
 #include "daemon/base/log.h"
 #include "daemon/base/watched.h"
 #include "daemon/store/format.h"
@@ -44,8 +45,7 @@ Failure fail_at(const DataDirectory& directory, const Error& error) {
 
 // Based on the clock, so that it changes even when every directory was wiped.
 std::uint64_t generation_after(std::uint64_t previous) {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  return std::max<std::uint64_t>(previous + 1, now / std::chrono::milliseconds(1));
+  return std::max<std::uint64_t>(previous + 1, unix_time() / std::chrono::milliseconds(1));
 }
 
 }  // namespace
@@ -62,9 +62,19 @@ DataDirectories::DataDirectories(const DirectoryOptions& options) : options_(opt
   }
 }
 
+DataDirectories::States DataDirectories::states() const {
+  const Lock lock(mutex_);
+  return states_;
+}
+
+void DataDirectories::set_state(std::size_t index, std::shared_ptr<State> state) {
+  const Lock lock(mutex_);
+  states_[index].swap(state);
+}
+
 Status DataDirectories::open() {
   const std::vector<Status> outcomes = run_on_each([this](std::size_t index) -> Job {
-    return [directory = directories_[index], state = states_[index]] -> Status {
+    return [directory = directories_[index], state = states()[index]] -> Status {
       SHUFFLED_TRY(take_directory(directory, state->hold));
       auto found = read_node_file(directory.path);
       SHUFFLED_TRY(found);
@@ -84,7 +94,7 @@ Status DataDirectories::leave_out(std::size_t index, const Error& error) {
   DataDirectory& directory = directories_[index];
   directory.is_open = false;
   // A job that hangs still has the old one.
-  states_[index] = std::make_shared<State>();
+  set_state(index, std::make_shared<State>());
   if (error.code != Code::kInternal ||
       std::ranges::none_of(directories_, &DataDirectory::is_open)) {
     return fail_at(directory, error);
@@ -97,7 +107,7 @@ Status DataDirectories::leave_out(std::size_t index, const Error& error) {
 Status DataDirectories::settle(const std::set<std::string>& ids_in_use) {
   std::uint64_t latest = 0;
   bool lost = false;
-  for (const auto& state : states_) {
+  for (const auto& state : states()) {
     if (!state->last_run) continue;
     latest = std::max(latest, state->last_run->generation);
     lost = lost || may_have_lost_data(*state->last_run);
@@ -112,7 +122,7 @@ Status DataDirectories::settle(const std::set<std::string>& ids_in_use) {
 bool DataDirectories::may_have_lost_data(const NodeFile& last_run) const {
   if (last_run.running && last_run.boot_id != options_.boot_id) return true;
   return std::ranges::any_of(last_run.directory_ids, [this](const std::string& id) {
-    return std::ranges::none_of(states_, [&](const auto& state) { return state->id == id; });
+    return std::ranges::none_of(states(), [&](const auto& state) { return state->id == id; });
   });
 }
 
@@ -122,7 +132,7 @@ std::string DataDirectories::place_of(const State& state) const {
 
 void DataDirectories::choose_identity(const std::set<std::string>& ids_in_use) {
   std::vector<std::string> former;
-  for (const auto& state : states_) {
+  for (const auto& state : states()) {
     if (!state->last_run) continue;
     const NodeFile& last_run = *state->last_run;
     if (node_id().empty() && last_run.place == place_of(*state)) {
@@ -150,14 +160,14 @@ void DataDirectories::choose_identity(const std::set<std::string>& ids_in_use) {
 }
 
 std::string DataDirectories::unlabelled_node_id(std::size_t index) const {
-  const std::optional<NodeFile>& last_run = states_[index]->last_run;
+  const std::optional<NodeFile> last_run = states()[index]->last_run;
   return last_run ? last_run->unlabelled_node_id : "";
 }
 
 bool DataDirectories::has_been_away(std::size_t index) const {
-  return std::ranges::any_of(states_, [&](const auto& other) {
+  return std::ranges::any_of(states(), [&](const auto& other) {
     return other->last_run &&
-           !std::ranges::contains(other->last_run->directory_ids, states_[index]->id);
+           !std::ranges::contains(other->last_run->directory_ids, states()[index]->id);
   });
 }
 
@@ -199,9 +209,7 @@ void DataDirectories::check() {
 
 Status DataDirectories::check_files(std::size_t index) {
   const DataDirectory& directory = directories_[index];
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<State> before = states_[index];
-  lock.unlock();
+  const std::shared_ptr<State> before = states()[index];
   const bool is_wiped = !is_still_at(before->hold.segments, directory.segments());
   if (!is_wiped && is_still_at(before->hold.lock, directory.path / "lock") &&
       !is_missing(node_file_in(directory.path))) {
@@ -215,9 +223,7 @@ Status DataDirectories::check_files(std::size_t index) {
       DirectoryHold{Descriptor(::fcntl(before->hold.lock.get(), F_DUPFD_CLOEXEC, 0))},
       before->last_run, is_wiped ? random_hex(8) : before->id);
   SHUFFLED_TRY(take_directory(directory, state->hold));
-  lock.lock();
-  states_[index] = state;
-  lock.unlock();
+  set_state(index, state);
   if (is_wiped) generation_ = generation_after(generation_);
   log::warning("data directory {} {}", directory.path.string(),
                is_wiped ? "was wiped: its outputs are lost" : "lost a file, which is made anew");
@@ -230,18 +236,19 @@ Status DataDirectories::check_files(std::size_t index) {
 
 // A full or failing disk does not keep the daemon from serving what it has.
 Status DataDirectories::save(bool running) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(saving_);
+  const States all = states();
   NodeFile file{.format = format::kVersion,
                 .node_id = node_id(),
                 .generation = generation(),
                 .boot_id = options_.boot_id,
                 .running = running,
                 .former_node_ids = identity_.former_ids};
-  for (const auto& state : states_) {
+  for (const auto& state : all) {
     if (!state->id.empty()) file.directory_ids.push_back(state->id);
   }
   const std::vector<Status> outcomes = run_on_each([&](std::size_t index) -> Job {
-    const State& state = *states_[index];
+    const State& state = *all[index];
     file.directory_id = state.id;
     // The id goes with one directory alone, so two daemons cannot split them and both keep it.
     file.place = state.id == file.directory_ids.front() ? place_of(state) : "";

@@ -7,11 +7,11 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "common/threads.h"
 #include "daemon/store/data_directory.h"
 #include "daemon/store/identity.h"
 #include "daemon/store/node_file.h"
@@ -72,6 +72,10 @@ class DataDirectories {
     std::string id;
   };
 
+  using States = std::vector<std::shared_ptr<State>>;
+
+  States states() const;
+  void set_state(std::size_t index, std::shared_ptr<State> state);
   std::string place_of(const State& state) const;
   bool may_have_lost_data(const NodeFile& last_run) const;
   void choose_identity(const std::set<std::string>& ids_in_use);
@@ -84,9 +88,10 @@ class DataDirectories {
   std::atomic<std::uint64_t> generation_ = 0;
   // False if the disks have this generation already.
   bool must_be_saved_ = true;
-  // Guards states_ once the directories are settled, and is held while they are saved.
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<State>> states_;
+  // Held while the node's files are written.
+  Mutex saving_;
+  mutable Mutex mutex_;
+  States states_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

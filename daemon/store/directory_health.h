@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <string>
 
+#include "common/threads.h"
 #include "daemon/base/progress.h"
 
 namespace shuffled {
@@ -23,7 +23,7 @@ class DirectoryHealth : public Suspect {
   // Why it is set aside, or empty.
   std::string problem() const {
     if (is_hung()) return kHangs;
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     if (failure_.empty() && room_bytes == 0) {
       return "it is full, but for what the 'disk_reserve' setting leaves to other programs";
     }
@@ -32,7 +32,7 @@ class DirectoryHealth : public Suspect {
 
   // Empty once it works again.
   void set_failure(std::string failure) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     has_failed_ = !failure.empty();
     failure_ = std::move(failure);
   }
@@ -53,9 +53,8 @@ class DirectoryHealth : public Suspect {
  private:
   std::atomic<bool> has_failed_ = false;
   std::atomic<bool> was_well_ = true;
-  // Guards failure_.
-  mutable std::mutex mutex_;
-  std::string failure_;
+  mutable Mutex mutex_;
+  std::string failure_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

@@ -4,14 +4,13 @@
 #include <array>
 #include <boost/unordered/unordered_flat_map.hpp>
 
+#include "common/clock.h"
 #include "daemon/store/batch_builder.h"
 #include "daemon/store/output_reader.h"
 #include "daemon/store/read_ahead.h"
 
 namespace shuffled {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // Outputs are looked up a group at a time: one lock, and their cache misses overlap.
 constexpr std::size_t kGroupSize = 32;

@@ -120,7 +120,7 @@ TEST_CASE("a deleted lock or node.json is made anew, and costs no output") {
   const std::uint64_t generation = test.store->directories().generation();
   for (const char* name : {"lock", "node.json"}) {
     REQUIRE(fs::remove(test.options.directories[0] / name));
-    test.store->sweep(Registry::Time::clock::now());
+    test.store->sweep(Clock::now());
     check_error(error_of(Store::open(test.options, test.budget)), Code::kFailedPrecondition,
                 "in use by another daemon");
   }

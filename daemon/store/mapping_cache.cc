@@ -11,9 +11,9 @@ namespace shuffled {
 
 Result<std::shared_ptr<const Mapping>> MappingCache::get(const Segment& segment,
                                                          std::uint64_t size) {
-  const Time now = Time::clock::now();
+  const Clock::time_point now = Clock::now();
   {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     const auto found = entries_.find(segment.id);
     if (found != entries_.end() && found->second.mapping->bytes().size() >= size) {
       found->second.last_used = now;
@@ -30,7 +30,7 @@ Result<std::shared_ptr<const Mapping>> MappingCache::get(const Segment& segment,
 
   Entry replaced;
   decltype(entries_)::node_type evicted;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (segment.removed) return mapping;
   replaced = std::exchange(entries_[segment.id], {mapping, now});
   if (entries_.size() > limit_) {
@@ -42,13 +42,13 @@ Result<std::shared_ptr<const Mapping>> MappingCache::get(const Segment& segment,
 
 void MappingCache::forget(const Segment& segment) {
   decltype(entries_)::node_type forgotten;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   forgotten = entries_.extract(segment.id);
 }
 
-void MappingCache::drop_unused_since(Time time) {
+void MappingCache::drop_unused_since(Clock::time_point time) {
   std::vector<std::shared_ptr<const Mapping>> dropped;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   std::erase_if(entries_, [&](const auto& entry) {
     const bool unused = entry.second.last_used < time;
     if (unused) dropped.push_back(entry.second.mapping);

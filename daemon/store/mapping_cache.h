@@ -4,10 +4,10 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 
 #include "common/posix.h"
+#include "common/threads.h"
 #include "daemon/store/segment.h"
 
 namespace shuffled {
@@ -15,8 +15,6 @@ namespace shuffled {
 // Safe to use from any thread.
 class MappingCache {
  public:
-  using Time = std::chrono::steady_clock::time_point;
-
   explicit MappingCache(std::size_t limit) : limit_(limit) {}
 
   // A mapping of at least the first `size` bytes, which stays valid after it leaves the cache.
@@ -26,18 +24,18 @@ class MappingCache {
   void forget(const Segment& segment);
 
   // Gives back the page tables of segments that nobody reads any more.
-  void drop_unused_since(Time time);
+  void drop_unused_since(Clock::time_point time);
 
  private:
   struct Entry {
     std::shared_ptr<const Mapping> mapping;
-    Time last_used;
+    Clock::time_point last_used;
   };
 
   const std::size_t limit_;
-  // Guards entries_. Unmapping is slow, so entries are destroyed after it is released.
-  std::mutex mutex_;
-  std::unordered_map<std::uint64_t, Entry> entries_;
+  // Unmapping is slow, so entries are destroyed after it is released.
+  Mutex mutex_;
+  std::unordered_map<std::uint64_t, Entry> entries_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

@@ -281,14 +281,13 @@ Result<format::CommitRecord> OutputWriter::write_index(const format::CommitToken
   const std::uint64_t offset =
       (segment_->committed_end + size_ + kAlignment - 1) / kAlignment * kAlignment;
   SHUFFLED_TRY(write(std::as_bytes(std::span(index_)), offset));
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
   return format::CommitRecord{
       .map_id = name_.map.value(),
       .token = token,
       .index_offset = offset,
       .piece_count = index_.size(),
       .size = size_,
-      .unix_nanoseconds = static_cast<std::uint64_t>(now / std::chrono::nanoseconds(1)),
+      .unix_nanoseconds = static_cast<std::uint64_t>(unix_time() / std::chrono::nanoseconds(1)),
       .partition_count = name_.partition_count};
 }
 

@@ -12,8 +12,8 @@ using std::chrono::seconds;
 
 Registry::Pin::~Pin() {
   if (app_ == nullptr) return;
-  const std::scoped_lock lock(registry_->mutex_);
-  app_->last_used = Time::clock::now();
+  const Lock lock(registry_->mutex_);
+  app_->last_used = Clock::now();
   // With no publish open, an empty shuffle is all that is left of an abandoned one.
   if (--app_->pins > 0) return;
   std::erase_if(app_->shuffles,
@@ -22,17 +22,17 @@ Registry::Pin::~Pin() {
 }
 
 seconds Registry::Pin::idle_timeout() const {
-  const std::scoped_lock lock(registry_->mutex_);
+  const Lock lock(registry_->mutex_);
   return registry_->timeout_of(*app_);
 }
 
 SegmentLabel Registry::Pin::label_for(ShuffleId shuffle) const {
-  const std::scoped_lock lock(registry_->mutex_);
+  const Lock lock(registry_->mutex_);
   return {app_->key, shuffle, app_->chosen_timeout, app_->account->uid};
 }
 
 Result<std::shared_ptr<Shuffle>> Registry::Pin::open_shuffle(ShuffleId shuffle) const {
-  const std::scoped_lock lock(registry_->mutex_);
+  const Lock lock(registry_->mutex_);
   if (const auto found = app_->shuffles.find(shuffle); found != app_->shuffles.end()) {
     return found->second;
   }
@@ -42,7 +42,7 @@ Result<std::shared_ptr<Shuffle>> Registry::Pin::open_shuffle(ShuffleId shuffle) 
 }
 
 Result<Registry::Pin> Registry::pin(const AppKey& key, Uid caller, seconds idle_timeout) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   auto found = apps_.find(key);
   if (found == apps_.end()) {
     auto account = accounts_.of_app(key, caller);
@@ -57,7 +57,7 @@ Result<Registry::Pin> Registry::pin(const AppKey& key, Uid caller, seconds idle_
 }
 
 std::shared_ptr<Shuffle> Registry::restore(const SegmentLabel& label) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   const auto account = accounts_.of_app(label.app, label.user);
   Budget& memory = *account->memory;
   App& app =
@@ -69,23 +69,23 @@ std::shared_ptr<Shuffle> Registry::restore(const SegmentLabel& label) {
 }
 
 std::shared_ptr<const Shuffle> Registry::find(const AppKey& key, ShuffleId shuffle) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   const auto app = apps_.find(key);
   if (app == apps_.end()) return nullptr;
-  app->second.last_used = Time::clock::now();
+  app->second.last_used = Clock::now();
   const auto found = app->second.shuffles.find(shuffle);
   return found == app->second.shuffles.end() ? nullptr : found->second;
 }
 
 void Registry::renew(const AppKey& key) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (const auto app = apps_.find(key); app != apps_.end()) {
-    app->second.last_used = Time::clock::now();
+    app->second.last_used = Clock::now();
   }
 }
 
 Registry::Shuffles Registry::take(const AppKey& key, std::optional<ShuffleId> shuffle) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = apps_.find(key);
   if (found == apps_.end()) return {};
   App& app = found->second;
@@ -100,8 +100,8 @@ Registry::Shuffles Registry::take(const AppKey& key, std::optional<ShuffleId> sh
   return taken;
 }
 
-Registry::Shuffles Registry::take_expired(Time now) {
-  const std::scoped_lock lock(mutex_);
+Registry::Shuffles Registry::take_expired(Clock::time_point now) {
+  const Lock lock(mutex_);
   Shuffles taken;
   std::erase_if(apps_, [&](const auto& entry) {
     const App& app = entry.second;
@@ -116,11 +116,11 @@ Registry::Shuffles Registry::take_expired(Time now) {
 }
 
 std::vector<AppSnapshot> Registry::snapshot() const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<AppSnapshot> snapshots;
   for (const auto& [key, app] : apps_) {
     const auto idle =
-        app.pins > 0 ? seconds(0) : std::chrono::floor<seconds>(Time::clock::now() - app.last_used);
+        app.pins > 0 ? seconds(0) : std::chrono::floor<seconds>(Clock::now() - app.last_used);
     AppSnapshot& snapshot = snapshots.emplace_back(key, app.pins, idle, timeout_of(app));
     for (const auto& [id, shuffle] : app.shuffles) {
       if (shuffle->usage().outputs > 0) snapshot.shuffles.emplace(id, shuffle);

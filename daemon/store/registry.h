@@ -4,11 +4,11 @@
 #include <chrono>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "common/threads.h"
 #include "daemon/store/app_key.h"
 #include "daemon/store/shuffle.h"
 
@@ -34,7 +34,6 @@ class Registry {
   struct App;
 
  public:
-  using Time = std::chrono::steady_clock::time_point;
   using Shuffles = std::vector<std::shared_ptr<Shuffle>>;
 
   // Keeps an app from expiring.
@@ -74,7 +73,7 @@ class Registry {
   // These take shuffles out of the registry, fail their open publishes at the same moment, and
   // leave their files to the caller.
   Shuffles take(const AppKey& key, std::optional<ShuffleId> shuffle);
-  Shuffles take_expired(Time now);
+  Shuffles take_expired(Clock::time_point now);
 
   std::vector<AppSnapshot> snapshot() const;
 
@@ -84,7 +83,7 @@ class Registry {
     std::shared_ptr<Account> account;
     Reservation memory;
     std::size_t pins = 0;
-    Time last_used = Time::clock::now();
+    Clock::time_point last_used = Clock::now();
     std::chrono::seconds chosen_timeout{};
     std::map<ShuffleId, std::shared_ptr<Shuffle>> shuffles;
   };
@@ -93,9 +92,9 @@ class Registry {
 
   const IdleTimeouts timeouts_;
   Accounts& accounts_;
-  // Guards apps_ and all that is in an App.
-  mutable std::mutex mutex_;
-  std::map<AppKey, App> apps_;
+  // Also guards all that is in an App.
+  mutable Mutex mutex_;
+  std::map<AppKey, App> apps_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

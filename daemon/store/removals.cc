@@ -20,9 +20,7 @@ std::string name_of(const AppKey& app, std::optional<ShuffleId> shuffle) {
   return shuffle ? std::format("{}-{}", app.id(), shuffle->value()) : app.id();
 }
 
-std::uint64_t unix_micros_now() {
-  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
-}
+std::uint64_t unix_micros_now() { return unix_time() / std::chrono::microseconds(1); }
 
 fs::path older(const fs::path& file) { return file.string() + ".old"; }
 
@@ -65,7 +63,7 @@ Status append_removal(const fs::path& file, const Removal& removal) {
 }
 
 void RemovalTimes::add(const Removal& removal) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (newer_.size() >= kTimesKept) older_ = std::exchange(newer_, {});
   newer_[removal.what] = removal.unix_micros;
 }
@@ -73,7 +71,7 @@ void RemovalTimes::add(const Removal& removal) {
 bool RemovalTimes::has_one_since(const AppKey& app, ShuffleId shuffle,
                                  std::uint64_t unix_micros) const {
   for (const std::string& name : {name_of(app, shuffle), name_of(app, std::nullopt)}) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     for (const Times* times : {&newer_, &older_}) {
       const auto found = times->find(name);
       if (found == times->end()) continue;

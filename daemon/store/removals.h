@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "common/threads.h"
 #include "daemon/store/app_key.h"
 
 namespace shuffled {
@@ -37,10 +37,9 @@ class RemovalTimes {
  private:
   using Times = std::map<std::string, std::uint64_t>;
 
-  // Guards all below.
-  mutable std::mutex mutex_;
-  Times newer_;
-  Times older_;
+  mutable Mutex mutex_;
+  Times newer_ SHUFFLED_GUARDED_BY(mutex_);
+  Times older_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

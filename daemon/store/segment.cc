@@ -9,6 +9,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "common/random.h"
 #include "daemon/store/node_file.h"
 
 namespace shuffled {

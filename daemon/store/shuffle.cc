@@ -5,11 +5,11 @@
 namespace shuffled {
 
 void Shuffle::find(std::span<const std::uint64_t> map_ids, std::span<StoredOutput> found) const {
-  const std::shared_lock lock(mutex_);
-  std::ranges::transform(map_ids, found.begin(), [this](std::uint64_t map_id) {
-    const auto place = places_.find(map_id);
-    return place == places_.end() ? StoredOutput() : outputs_[place->second];
-  });
+  const ReadLock lock(mutex_);
+  for (std::size_t i = 0; i < map_ids.size(); ++i) {
+    const auto place = places_.find(map_ids[i]);
+    found[i] = place == places_.end() ? StoredOutput() : outputs_[place->second];
+  }
 }
 
 StoredOutput Shuffle::find(MapId map) const {
@@ -20,20 +20,20 @@ StoredOutput Shuffle::find(MapId map) const {
 }
 
 bool Shuffle::add_segment(std::shared_ptr<Segment> segment, Charge charge) {
-  const std::unique_lock lock(mutex_);
+  const WriteLock lock(mutex_);
   if (removed_) return false;
-  const Segment* key = segment.get();
-  segments_.try_emplace(key, std::move(segment), std::move(charge));
+  const std::filesystem::path& path = segment->path;
+  segments_.try_emplace(path, std::move(segment), std::move(charge));
   return true;
 }
 
 void Shuffle::drop_segment(const Segment& segment) {
-  const std::unique_lock lock(mutex_);
-  segments_.erase(&segment);
+  const WriteLock lock(mutex_);
+  segments_.erase(segment.path);
 }
 
 std::shared_ptr<Segment> Shuffle::take_idle_segment(const DataDirectory& directory) {
-  const std::unique_lock lock(mutex_);
+  const WriteLock lock(mutex_);
   const auto found = std::ranges::find(idle_segments_, &directory, &Segment::directory);
   if (found == idle_segments_.end()) return nullptr;
   std::shared_ptr<Segment> segment = std::move(*found);
@@ -42,7 +42,7 @@ std::shared_ptr<Segment> Shuffle::take_idle_segment(const DataDirectory& directo
 }
 
 void Shuffle::put_idle_segment(std::shared_ptr<Segment> segment) {
-  const std::unique_lock lock(mutex_);
+  const WriteLock lock(mutex_);
   if (segment->has_room()) idle_segments_.push_back(std::move(segment));
 }
 
@@ -66,7 +66,7 @@ Result<StoredOutput> Shuffle::commit(Segment& segment, const Descriptor& file,
 
 bool Shuffle::register_output(const Segment& segment, const format::CommitRecord& record,
                               Charge charge) {
-  const std::unique_lock lock(mutex_);
+  const WriteLock lock(mutex_);
   if (removed_) return false;
   const auto [place, is_new] = places_.try_emplace(record.map_id, outputs_.size());
   StoredOutput& output = is_new ? outputs_.emplace_back() : outputs_[place->second];
@@ -85,12 +85,12 @@ bool Shuffle::register_output(const Segment& segment, const format::CommitRecord
 }
 
 void Shuffle::mark_removed() {
-  const std::unique_lock lock(mutex_);
+  const WriteLock lock(mutex_);
   removed_ = true;
 }
 
 std::vector<std::shared_ptr<Segment>> Shuffle::segments() const {
-  const std::shared_lock lock(mutex_);
+  const ReadLock lock(mutex_);
   std::vector<std::shared_ptr<Segment>> segments;
   segments.reserve(segments_.size());
   for (const auto& [key, owned] : segments_) segments.push_back(owned.segment);
@@ -98,14 +98,14 @@ std::vector<std::shared_ptr<Segment>> Shuffle::segments() const {
 }
 
 Usage Shuffle::usage() const {
-  const std::shared_lock lock(mutex_);
+  const ReadLock lock(mutex_);
   Usage usage{.outputs = outputs_.size()};
   for (const auto& [directory, bytes] : bytes_) usage.bytes += bytes;
   return usage;
 }
 
 std::uint64_t Shuffle::bytes_in(const DataDirectory& directory) const {
-  const std::shared_lock lock(mutex_);
+  const ReadLock lock(mutex_);
   const auto found = bytes_.find(&directory);
   return found == bytes_.end() ? 0 : found->second;
 }

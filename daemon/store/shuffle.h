@@ -6,12 +6,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <shared_mutex>
 #include <span>
 #include <vector>
 
+#include "common/threads.h"
 #include "daemon/base/keyed_lock.h"
 #include "daemon/store/accounts.h"
 #include "daemon/store/mapping_cache.h"
@@ -89,15 +88,14 @@ class Shuffle {
   KeyedLock<std::uint64_t> committing_;
   std::atomic<bool> removed_ = false;
 
-  // Guards all below, and is never held across a system call.
-  mutable std::shared_mutex mutex_;
+  mutable SharedMutex mutex_;
   // In the order of their commits, which is about the order that readers name them in.
-  std::vector<StoredOutput> outputs_;
-  boost::unordered_flat_map<std::uint64_t, std::size_t> places_;
-  std::map<const Segment*, OwnedSegment> segments_;
-  std::vector<std::shared_ptr<Segment>> idle_segments_;
-  std::map<const DataDirectory*, std::uint64_t> bytes_;
-  Charge charge_;
+  std::vector<StoredOutput> outputs_ SHUFFLED_GUARDED_BY(mutex_);
+  boost::unordered_flat_map<std::uint64_t, std::size_t> places_ SHUFFLED_GUARDED_BY(mutex_);
+  std::map<std::filesystem::path, OwnedSegment> segments_ SHUFFLED_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Segment>> idle_segments_ SHUFFLED_GUARDED_BY(mutex_);
+  std::map<const DataDirectory*, std::uint64_t> bytes_ SHUFFLED_GUARDED_BY(mutex_);
+  Charge charge_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 Failure shuffle_removed();

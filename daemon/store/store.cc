@@ -109,7 +109,7 @@ Result<Usage> Store::remove(const AppKey& app, std::optional<ShuffleId> shuffle)
   return fail(Code::kInternal, "an earlier removal from app '{}' still hangs on a disk", app.name);
 }
 
-void Store::sweep(Registry::Time now) {
+void Store::sweep(Clock::time_point now) {
   directories_.check();
   next_step_waits_on(nullptr);
   mappings_.drop_unused_since(now - std::chrono::minutes(1));

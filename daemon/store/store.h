@@ -53,7 +53,7 @@ class Store {
                              Splices* splices = nullptr);
   Result<Usage> remove(const AppKey& app, std::optional<ShuffleId> shuffle);
   // Checks the directories, removes expired apps, and drops idle mappings.
-  void sweep(Registry::Time now);
+  void sweep(Clock::time_point now);
   // Puts every commit and removal so far on disk. A directory that hangs is not waited for.
   Status sync();
   // Syncs, and if nothing has failed to, notes that a reboot will lose nothing.

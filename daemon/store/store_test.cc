@@ -159,7 +159,7 @@ TEST_CASE("a restart finishes a removal that a crash cut short, and spares what 
   test.reopen();
   check_error(error_of(test.read({0}, {0, 1})), Code::kNotFound, "map 0");
   CHECK(test.serves(1, 20));
-  test.store->sweep(Registry::Time::clock::now());
+  test.store->sweep(Clock::now());
   CHECK_FALSE(fs::exists(segment));
 }
 
@@ -262,15 +262,15 @@ TEST_CASE("an idle app expires at its own timeout, which a restart keeps") {
   {
     const Registry::Pin pin = must(test.store->registry().pin(test.app, 0, 2h));
     test.publish(0, {10});
-    test.store->sweep(Registry::Time::clock::now() + 100h);
+    test.store->sweep(Clock::now() + 100h);
     CHECK(test.serves(0, 10));
     CHECK(must(test.store->registry().pin({"other", Uid{1}}, 0, 24h * 100)).idle_timeout() ==
           test.options.idle_timeouts.longest);
   }
   test.reopen();
-  test.store->sweep(Registry::Time::clock::now() + 119min);
+  test.store->sweep(Clock::now() + 119min);
   CHECK(test.segments().size() == 1);
-  test.store->sweep(Registry::Time::clock::now() + 121min);
+  test.store->sweep(Clock::now() + 121min);
   CHECK(test.segments().empty());
 }
 

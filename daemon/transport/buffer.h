@@ -3,9 +3,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
+#include "common/threads.h"
 #include "common/types.h"
 
 namespace shuffled {
@@ -22,9 +22,9 @@ struct Registration {
   explicit Registration(MutableBytes all) : bytes(all) {}
 
   const MutableBytes bytes;
-  // Guards handles, which are by RDMA port.
-  std::mutex mutex;
-  std::map<std::string, Handle> handles;
+  Mutex mutex;
+  // By RDMA port.
+  std::map<std::string, Handle> handles SHUFFLED_GUARDED_BY(mutex);
 };
 
 struct Buffer {

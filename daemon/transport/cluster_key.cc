@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "common/posix.h"
+#include "common/random.h"
 #include "common/unix_socket.h"
 #include "daemon/base/log.h"
 

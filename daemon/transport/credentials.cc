@@ -134,16 +134,13 @@ Status Credentials::load_certificates() {
 }
 
 void Credentials::use(std::shared_ptr<const Loaded> loaded, bool trusts_less) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (loaded_) log::info("loaded new {}", loaded->keys.empty() ? "TLS certificates" : "keys");
   loaded_ = std::move(loaded);
   if (trusts_less) ++trust_epoch_;
 }
 
 void Credentials::reload() {
-  // If it is taken, the last attempt still hangs.
-  const std::unique_lock lock(reloading_, std::try_to_lock);
-  if (!lock) return;
   const Status outcome = load();
   const std::string problem = outcome ? "" : outcome.error().message;
   if (std::exchange(last_problem_, problem) != problem && !outcome) {
@@ -152,7 +149,7 @@ void Credentials::reload() {
 }
 
 std::shared_ptr<SSL> Credentials::new_session(bool dials) const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   // The context points to the keys, so a session keeps both.
   std::shared_ptr<SSL> session(SSL_new(loaded_->context.get()),
                                [loaded = loaded_](SSL* ended) { SSL_free(ended); });

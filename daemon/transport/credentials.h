@@ -4,17 +4,17 @@
 #include <atomic>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "common/error.h"
+#include "common/threads.h"
 
 struct ssl_st;
 
 namespace shuffled {
 
-// Safe to use from any thread.
+// Safe to use from any thread, but load() and reload() are for one at a time.
 class Credentials {
  public:
   // Either a key file, or all three PEM files.
@@ -50,13 +50,10 @@ class Credentials {
 
   const Files files_;
   std::atomic<std::uint64_t> trust_epoch_ = 0;
-  // Held while the files are read again, and guards the two below.
-  std::mutex reloading_;
   std::vector<std::string> contents_;
   std::string last_problem_;
-  // Guards loaded_.
-  mutable std::mutex mutex_;
-  std::shared_ptr<const Loaded> loaded_;
+  mutable Mutex mutex_;
+  std::shared_ptr<const Loaded> loaded_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

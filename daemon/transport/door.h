@@ -1,12 +1,11 @@
-// The one TCP port for peers, and the way to theirs.
+// The one port for peers, and the way to theirs. The simulation has its own.
 #pragma once
 
-#include <boost/asio/ip/tcp.hpp>
 #include <functional>
 #include <memory>
+#include <string>
 
-#include "daemon/loop/blocking_pool.h"
-#include "daemon/transport/credentials.h"
+#include "daemon/transport/address.h"
 #include "daemon/transport/link.h"
 
 namespace shuffled {
@@ -15,40 +14,21 @@ namespace shuffled {
 // it.
 class Door {
  public:
-  using Accept = std::function<void(Loop&, std::shared_ptr<Link>, const asio::ip::address& from)>;
+  using Accept = std::function<void(Loop&, std::shared_ptr<Link>, const std::string& from_ip)>;
 
-  // `interface` is only reported.
-  Door(Loops& loops, const Credentials& credentials, std::size_t cipher_threads,
-       std::string interface);
-  Door(const Door&) = delete;
-  Door& operator=(const Door&) = delete;
-  ~Door() { stop_accepting(); }
+  virtual ~Door() = default;
 
   // Returns the port. Peers wait in the kernel's queue until start_accepting().
-  Result<std::uint16_t> listen(const asio::ip::tcp::endpoint& address);
+  virtual Result<std::uint16_t> listen(const HostPort& numeric) = 0;
   // `accept` runs on the new link's loop, and never once stop_accepting() has returned.
-  void start_accepting(Accept accept);
-  void stop_accepting();
+  virtual void start_accepting(Accept accept) = 0;
+  virtual void stop_accepting() = 0;
 
+  // Makes an address numeric. The task may outlive the door.
+  virtual Task<Result<HostPort>> resolve(Loop& loop, HostPort address, bool prefer_ipv6) = 0;
   // Call it on `loop`. It returns at once, and a failure to connect reaches the link's handler.
   // kResourceExhausted means that the fault is this node's.
-  Result<std::shared_ptr<Link>> dial(Loop& loop, const asio::ip::tcp::endpoint& address);
-
- private:
-  std::shared_ptr<Link> link_of(Loop& loop, asio::ip::tcp::socket socket,
-                                std::optional<asio::ip::tcp::endpoint> dial);
-  Task<> accept_all();
-  Task<> close_acceptor();
-
-  Loops& loops_;
-  const Credentials& credentials_;
-  BlockingPool ciphers_;
-  std::string interface_;
-  Accept accept_;
-  // These belong to the first loop, once it accepts.
-  asio::ip::tcp::acceptor acceptor_;
-  bool is_accepting_ = false;
-  Signal stopped_;
+  virtual Result<std::shared_ptr<Link>> dial(Loop& loop, const HostPort& numeric) = 0;
 };
 
 }  // namespace shuffled

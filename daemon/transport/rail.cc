@@ -3,7 +3,6 @@
 #include <map>
 
 #include "common/text.h"
-#include "daemon/loop/run_on.h"
 #include "daemon/transport/ucx_context.h"
 #include "daemon/transport/ucx_worker.h"
 

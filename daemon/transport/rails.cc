@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <condition_variable>
 
 #include "daemon/base/log.h"
 #include "daemon/transport/subnets.h"
@@ -66,28 +65,23 @@ Rails::Survey Rails::of_this_machine(std::string listen_ip, UcxSettings chosen) 
 
 void Rails::start(Survey survey, RailOptions options) {
   follow(survey(), options);
-  surveyor_ = std::jthread([this, survey = std::move(survey), options](std::stop_token stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    for (std::condition_variable_any pause;
-         !pause.wait_for(lock, stop, 2s, [&] { return stop.stop_requested(); });) {
-      follow(survey(), options);
-    }
-  });
+  surveyor_.emplace("rails", 2s,
+                    [this, survey = std::move(survey), options] { follow(survey(), options); });
 }
 
 void Rails::stop() {
-  surveyor_ = {};
-  std::unique_lock lock(mutex_);
-  for (const auto& [port, slot] : std::exchange(slots_, {})) {
-    if (slot.rail) slot.rail->close(1s);
+  surveyor_.reset();
+  {
+    const Lock lock(mutex_);
+    for (const auto& [port, slot] : std::exchange(slots_, {})) {
+      if (slot.rail) slot.rail->close(1s);
+    }
   }
-  lock.unlock();
   wait_for_zero(unfinished_);
 }
 
 void Rails::follow(const std::vector<RailPlan>& plans, RailOptions options) {
-  std::unique_lock lock(mutex_);
+  const Lock lock(mutex_);
   std::erase_if(slots_, [&](const auto& entry) {
     const auto& [port, slot] = entry;
     if (std::ranges::contains(plans, slot.plan)) return false;
@@ -99,17 +93,17 @@ void Rails::follow(const std::vector<RailPlan>& plans, RailOptions options) {
   for (const RailPlan& plan : plans) {
     Slot& slot = slots_.try_emplace(plan.port, plan, nullptr, "it is being opened").first->second;
     if (slot.rail || Clock::now() < slot.next_attempt) continue;
-    lock.unlock();
+    mutex_.unlock();
     auto rail =
         Rail::open(loops_.try_emplace(plan.port, "rail").first->second, plan, options, unfinished_);
-    lock.lock();
+    mutex_.lock();
     if (rail) log::info("RDMA port {} is in use", plan.port);
     slot = {plan, rail.value_or(nullptr), rail ? "" : rail.error().message, Clock::now() + 30s};
   }
 }
 
 std::vector<std::shared_ptr<Rail>> Rails::open() const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<std::shared_ptr<Rail>> rails;
   for (const auto& [port, slot] : slots_) {
     if (slot.rail) rails.push_back(slot.rail);
@@ -126,7 +120,7 @@ std::shared_ptr<Rail> Rails::facing(const std::string& network, std::size_t rank
 }
 
 std::map<std::string, std::string> Rails::problems() const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   std::map<std::string, std::string> problems;
   for (const auto& [port, slot] : slots_) problems[port] = slot.problem;
   return problems;

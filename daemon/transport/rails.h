@@ -3,10 +3,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
-#include <thread>
 #include <vector>
 
+#include "common/threads.h"
 #include "daemon/transport/network.h"
 #include "daemon/transport/rail.h"
 
@@ -54,10 +53,9 @@ class Rails {
   Counter unfinished_ = 0;
   // By port. Only the surveying thread changes these two.
   std::map<std::string, Loop> loops_;
-  // Guards slots_.
-  mutable std::mutex mutex_;
-  std::map<std::string, Slot> slots_;
-  std::jthread surveyor_;
+  mutable Mutex mutex_;
+  std::map<std::string, Slot> slots_ SHUFFLED_GUARDED_BY(mutex_);
+  std::optional<Repeater> surveyor_;
 };
 
 }  // namespace shuffled

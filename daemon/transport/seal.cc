@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "common/posix.h"
+#include "common/random.h"
 
 namespace shuffled {
 namespace {

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
+#include "common/threads.h"
 
 namespace {
 
@@ -30,7 +30,7 @@ class RecentPairs {
   // Returns whether it was there already.
   bool note(const ibv_context* context, std::uint32_t number, bool adds = true) {
     constexpr std::size_t kRemembered = 4096;
-    const std::scoped_lock lock(mutex_);
+    const shuffled::Lock lock(mutex_);
     if (std::ranges::contains(pairs_, std::pair(context, number))) return true;
     if (adds) pairs_.emplace_back(context, number);
     if (pairs_.size() > kRemembered) pairs_.erase(pairs_.begin());
@@ -38,8 +38,8 @@ class RecentPairs {
   }
 
  private:
-  std::mutex mutex_;
-  std::vector<std::pair<const ibv_context*, std::uint32_t>> pairs_;
+  shuffled::Mutex mutex_;
+  std::vector<std::pair<const ibv_context*, std::uint32_t>> pairs_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 RecentPairs drained_pairs;

@@ -1,8 +1,5 @@
 #include "daemon/transport/tcp_link.h"
 
-#include <boost/asio/post.hpp>
-#include <boost/asio/use_awaitable.hpp>
-
 namespace shuffled {
 namespace {
 
@@ -119,7 +116,7 @@ Task<Status> TcpLink::read_frame() {
   }
   handlers_.on_message(std::move(message), std::move(bulk));
   // A peer that never pauses must not keep the loop to itself.
-  if (bytes_to_skip_) co_await asio::post(loop_.context(), asio::use_awaitable);
+  if (bytes_to_skip_) co_await TurnOn(loop_);
   while (stream_.state() && !bytes_to_skip_) co_await bulk_settled_.wait();
   co_return co_await skip(bytes_to_skip_.value_or(0));
 }

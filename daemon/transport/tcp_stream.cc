@@ -4,9 +4,6 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include <boost/asio/redirect_error.hpp>
-#include <boost/asio/use_awaitable.hpp>
-
 #include "daemon/base/splices.h"
 #include "daemon/transport/subnets.h"
 #include "daemon/transport/tcp_progress.h"
@@ -68,16 +65,14 @@ Task<> TcpStream::wait(bool is_read, std::size_t bytes) {
   if (is_read && std::exchange(low_water_mark_, mark) != mark) {
     ::setsockopt(descriptor(), SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof mark);
   }
-  boost::system::error_code ignored;
-  co_await socket_.async_wait(is_read ? tcp::socket::wait_read : tcp::socket::wait_write,
-                              redirect_error(asio::use_awaitable, ignored));
+  co_await Outcome(socket_.async_wait(is_read ? tcp::socket::wait_read : tcp::socket::wait_write));
 }
 
 Task<Status> TcpStream::open() {
   SHUFFLED_CO_TRY(state_);
   if (!session_) co_return fail(Code::kResourceExhausted, "there is no memory for a connection");
   boost::system::error_code error;
-  if (dial_) co_await socket_.async_connect(*dial_, redirect_error(asio::use_awaitable, error));
+  if (dial_) error = co_await Outcome(socket_.async_connect(*dial_));
   if (!error) socket_.non_blocking(true, error);
   if (!error) socket_.set_option(tcp::no_delay(true), error);
   if (error) co_return fail(Code::kUnavailable, "{}", error.message());
@@ -137,8 +132,7 @@ Task<> TcpStream::linger() {
   boost::system::error_code error;
   socket_.shutdown(tcp::socket::shutdown_send, error);
   while (!error && !dial_) {
-    co_await socket_.async_read_some(asio::buffer(scrap),
-                                     redirect_error(asio::use_awaitable, error));
+    error = co_await Outcome(socket_.async_read_some(asio::buffer(scrap)));
   }
 }
 

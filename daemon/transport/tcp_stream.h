@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "daemon/loop/task.h"
+#include "daemon/loop/sockets.h"
 #include "daemon/transport/buffer.h"
 #include "daemon/transport/credentials.h"
 

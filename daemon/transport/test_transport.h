@@ -5,14 +5,12 @@
 #include <future>
 
 #include "daemon/transport/cluster_key.h"
-#include "daemon/transport/door.h"
+#include "daemon/transport/tcp_door.h"
 #include "tests/support/testing.h"
 
 namespace shuffled::testing {
 
-inline asio::ip::tcp::endpoint loopback(std::uint16_t port) {
-  return {asio::ip::make_address("127.0.0.1"), port};
-}
+inline HostPort loopback(std::uint16_t port) { return {"127.0.0.1", port}; }
 
 inline std::unique_ptr<Credentials> credentials_of(const std::string& keys) {
   const TempDirectory root;

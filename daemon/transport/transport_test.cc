@@ -10,22 +10,21 @@ namespace {
 struct Pair {
   Pair() {
     std::promise<std::unique_ptr<TestLink>> promise;
-    server.start_accepting(
-        [&](Loop& loop, std::shared_ptr<Link> link, const asio::ip::address& from) {
-          expect(from == loopback(0).address(), "the dialler's address");
-          promise.set_value(std::make_unique<TestLink>(loop, std::move(link)));
-        });
-    dialled = TestLink::dial(client, loops[1], port);
+    server->start_accepting([&](Loop& loop, std::shared_ptr<Link> link, const std::string& from) {
+      expect(from == loopback(0).host, "the dialler's address");
+      promise.set_value(std::make_unique<TestLink>(loop, std::move(link)));
+    });
+    dialled = TestLink::dial(*client, loops[1], port);
     must(dialled->send("hello").get());
     accepted = promise.get_future().get();
-    server.stop_accepting();
+    server->stop_accepting();
     expect(accepted->next_message().text == "hello", "the first message");
   }
 
   Loops loops{2};
-  Door server{loops, shared_credentials(), 2, "lo"};
-  Door client{loops, shared_credentials(), 2, "lo"};
-  std::uint16_t port = must(server.listen(loopback(0)));
+  std::unique_ptr<Door> server = make_tcp_door(loops, shared_credentials(), 2, "lo");
+  std::unique_ptr<Door> client = make_tcp_door(loops, shared_credentials(), 2, "lo");
+  std::uint16_t port = must(server->listen(loopback(0)));
   std::unique_ptr<TestLink> dialled;
   std::unique_ptr<TestLink> accepted;
 };
@@ -78,18 +77,18 @@ TEST_CASE("no message passes between daemons that share no key") {
   const std::string b(32, 'b');
   Loops loops(1);
   const auto both = credentials_of(a + "\n" + b);
-  Door server(loops, *both, 1, "lo");
-  const std::uint16_t port = must(server.listen(loopback(0)));
+  const auto server = make_tcp_door(loops, *both, 1, "lo");
+  const std::uint16_t port = must(server->listen(loopback(0)));
   std::promise<std::unique_ptr<TestLink>> promise;
-  server.start_accepting([&](Loop& loop, std::shared_ptr<Link> link, const auto& /*from*/) {
+  server->start_accepting([&](Loop& loop, std::shared_ptr<Link> link, const auto& /*from*/) {
     std::exchange(promise, {}).set_value(std::make_unique<TestLink>(loop, std::move(link)));
   });
   for (const std::string& key : {a, b, std::string(32, 'c')}) {
     const auto own = credentials_of(key);
-    Door client(loops, *own, 1, "lo");
+    const auto client = make_tcp_door(loops, *own, 1, "lo");
     std::future<std::unique_ptr<TestLink>> arrival;
     loops[0].run_and_wait([&] { arrival = promise.get_future(); });
-    const auto dialled = TestLink::dial(client, loops[0], port);
+    const auto dialled = TestLink::dial(*client, loops[0], port);
     const Status sent = dialled->send("hello").get();
     const auto accepted = arrival.get();
     if (key == a || key == b) {
@@ -139,7 +138,7 @@ TEST_CASE_METHOD(Pair, "a closed link, and a port where nobody listens, are repo
   accepted->close();
   CHECK_FALSE(dialled->wait_for_failure().empty());
   CHECK_FALSE(dialled->send("late").get());
-  CHECK(TestLink::dial(client, loops[0], port)->wait_for_failure() == "Connection refused");
+  CHECK(TestLink::dial(*client, loops[0], port)->wait_for_failure() == "Connection refused");
 }
 
 TEST_CASE_METHOD(Pair, "closing frees a buffer that the peer never collects") {

@@ -37,7 +37,7 @@ Result<std::shared_ptr<UcxContext>> UcxContext::create(const std::string& port,
 Result<UcxContext::Memory> UcxContext::registered(const Buffer& buffer) {
   if (buffer.registration == nullptr) return nullptr;
   Registration& all = *buffer.registration;
-  const std::scoped_lock lock(all.mutex);
+  const Lock lock(all.mutex);
   Registration::Handle& known = all.handles[port_];
   if (known.context == this) return known.memory;
   known = {};

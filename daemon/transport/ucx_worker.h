@@ -7,8 +7,10 @@
 #include <list>
 #include <memory>
 
+#include <boost/asio/steady_timer.hpp>
 #include "common/error.h"
 #include "daemon/loop/loop.h"
+#include "daemon/loop/sockets.h"
 
 namespace shuffled {
 

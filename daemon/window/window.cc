@@ -80,7 +80,7 @@ Window::Window(Reservation memory, Mapping mapping, Counter& open_windows)
 // The lowest offset wins, which keeps the pages in use few, and warm in the cache.
 std::optional<Region> Window::lend(std::size_t least, std::size_t most) {
   most = std::max(whole_pages(least), most / kPage * kPage);
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   const auto best = std::ranges::max_element(
       free_, {}, [most](const auto& run) { return std::min(run.second, most); });
   if (best == free_.end() || best->second < least) return std::nullopt;
@@ -91,7 +91,7 @@ std::optional<Region> Window::lend(std::size_t least, std::size_t most) {
 }
 
 void Window::take_back(std::size_t offset, std::size_t size) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (auto after = free_.extract(offset + size)) size += after.mapped();
   const auto inserted = free_.emplace(offset, size).first;
   if (inserted == free_.begin()) return;

@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "common/posix.h"
+#include "common/threads.h"
 #include "daemon/base/budget.h"
 #include "daemon/base/counters.h"
 #include "daemon/transport/buffer.h"
@@ -84,9 +84,9 @@ class Window : public std::enable_shared_from_this<Window> {
   Mapping mapping_;
   Registration registration_;
   Counter shares_ = 0;
-  // Guards free_, which maps offsets to lengths.
-  std::mutex mutex_;
-  std::map<std::size_t, std::size_t> free_;
+  Mutex mutex_;
+  // Lengths, by offset.
+  std::map<std::size_t, std::size_t> free_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

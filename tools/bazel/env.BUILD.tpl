@@ -10,38 +10,40 @@ exports_files(["bin/protoc", "bin/grpc_cpp_plugin"])
 
 filegroup(name = "empty")
 
-filegroup(name = "forced", srcs = ["@shuffled//tools/bazel:prebuilt_abi.h"])
+# Clang, on GCC's standard library, which the prebuilt libraries use.
+TARGET = [
+    "--no-default-config",
+    "--target=x86_64-conda-linux-gnu",
+    "--sysroot=" + PREFIX + "/x86_64-conda-linux-gnu/sysroot",
+    "--gcc-toolchain=" + PREFIX,
+]
 
 cc_toolchain_config(
     name = "config",
     abi_libc_version = "2.28",
     abi_version = "gcc",
     # NDEBUG in every mode: the prebuilt Abseil lacks the debug-only absl::Mutex::Dtor().
-    compile_flags = ["-DNDEBUG", "-isystem", PREFIX + "/include", "-DENV_PINS_HASH=%{pins_hash}", "-fno-omit-frame-pointer", "-fstack-protector-strong"],
-    compiler = "gcc",
-    coverage_compile_flags = ["--coverage"],
-    coverage_link_flags = ["--coverage"],
+    compile_flags = TARGET + ["-DNDEBUG", "-isystem", PREFIX + "/include", "-DENV_PINS_HASH=%{pins_hash}", "-fno-omit-frame-pointer", "-fstack-protector-strong", "-ffunction-sections", "-fdata-sections"],
+    compiler = "clang",
     cpu = "k8",
-    cxx_builtin_include_directories = [PREFIX + d for d in ["/include", "/lib/gcc", "/x86_64-conda-linux-gnu"]],
-    cxx_flags = ["-std=c++23"],
+    cxx_builtin_include_directories = [PREFIX + d for d in ["/include", "/lib/clang", "/lib/gcc", "/x86_64-conda-linux-gnu"]],
+    # Later versions of Clang name Abseil's templates differently from GCC, which built them.
+    cxx_flags = ["-std=c++23", "-fclang-abi-compat=17"],
     dbg_compile_flags = ["-g"],
     host_system_name = "local",
-    link_flags = ["-B" + PREFIX + "/bin", "-fuse-ld=lld", "-L" + PREFIX + "/lib", "-Wl,-rpath," + PREFIX + "/lib", "-Wl,--disable-new-dtags", "-Wl,--as-needed", "-Wl,-z,relro,-z,now", "-pthread"],
-    link_libs = ["-lstdc++", "-lm"],
-    opt_compile_flags = ["-O2", "-ffunction-sections", "-fdata-sections"],
-    opt_link_flags = ["-Wl,--gc-sections"],
+    link_flags = TARGET + ["--driver-mode=g++", "-fuse-ld=lld", "-L" + PREFIX + "/lib", "-Wl,-rpath," + PREFIX + "/lib", "-Wl,--disable-new-dtags", "-Wl,--as-needed", "-Wl,--gc-sections", "-Wl,-z,relro,-z,now", "-pthread"],
+    opt_compile_flags = ["-O2"],
     supports_start_end_lib = True,
     target_libc = "glibc",
     target_system_name = "local",
-    tool_paths = {t: TOOL + t for t in ["ar", "cpp", "dwp", "gcc", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]} | {"llvm-cov": "/bin/false", "llvm-profdata": "/bin/false"},
-    toolchain_identifier = "conda-gcc",
-    unfiltered_compile_flags = ["-fno-canonical-system-headers"],
+    tool_paths = {t: TOOL + t for t in ["ar", "cpp", "dwp", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]} | {"gcc": PREFIX + "/bin/clang", "llvm-cov": "/bin/false", "llvm-profdata": "/bin/false"},
+    toolchain_identifier = "conda-clang",
 )
 
 cc_toolchain(
     name = "cc",
-    all_files = ":forced",
-    compiler_files = ":forced",
+    all_files = ":empty",
+    compiler_files = ":empty",
     dwp_files = ":empty",
     linker_files = ":empty",
     objcopy_files = ":empty",
@@ -99,5 +101,4 @@ cc_library(name = "catch2", linkopts = ["-lCatch2"])
 
 cc_library(name = "catch2_main", linkopts = ["-lCatch2Main"], deps = [":catch2"])
 
-# It comes with Clang, and works with GCC's sanitizers.
-cc_library(name = "libfuzzer", linkopts = [PREFIX + "/lib/clang/22/lib/linux/libclang_rt.fuzzer-x86_64.a"])
+cc_library(name = "libfuzzer", linkopts = ["-fsanitize=fuzzer"])

@@ -1,5 +1,7 @@
 """Protobuf and gRPC C++ code generation with the environment's protoc."""
 
+load(":cc.bzl", "shuffled_library")
+
 def cc_proto(name, srcs, imports = [], grpc = False, deps = [], **kwargs):
     """Compiles .proto files whose import root is this package.
 
@@ -24,12 +26,13 @@ def cc_proto(name, srcs, imports = [], grpc = False, deps = [], **kwargs):
         ] + ["$(execpath %s)" % src for src in srcs]),
         tools = ["@env//:bin/protoc", "@env//:bin/grpc_cpp_plugin"],
     )
-    native.cc_library(
+    shuffled_library(
         name = name,
         srcs = [stem + ".cc" for stem in stems],
         hdrs = [stem + ".h" for stem in stems],
+        # Every file of messages has the same private names.
+        in_units = grpc,
         includes = ["."],
-        linkstatic = True,
         deps = deps + ["@env//:grpc" if grpc else "@env//:protobuf"],
         **kwargs
     )
