@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import tempfile
@@ -7,12 +8,29 @@ from pathlib import Path
 
 import pytest
 
-from tools.cluster import Daemon
+from tools.cluster import Daemon, private_home
 
 
 def pytest_configure():
     # A script's background job inherits an ignored SIGINT, which the Ctrl-C tests would wait on.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("long"):
+        report.outcome, report.longrepr = "failed", f"CI may skip nothing: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _home():
+    """A daemon makes its key at home, whatever starts it. Installers still find their settings."""
+    for entry in Path.home().glob(".*"):
+        if entry.name != ".shuffled":
+            (private_home() / entry.name).symlink_to(entry)
+    os.environ["HOME"] = str(private_home())
 
 
 @pytest.fixture

@@ -33,7 +33,11 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
 
 def conda_package(package: str) -> Path:
     """An environment of its own, for a package that conflicts with the toolchain's."""
-    script = 'source "$0" && create_environment "$1" <(printf "dependencies:\\n  - %s\\n" "$2")'
+    # One at a time, since the installers share their downloads and their log.
+    script = """
+        source "$0"
+        once "$1/.complete" create_environment "$1" <(printf 'dependencies:\\n  - %s\\n' "$2")
+    """
     create = ["bash", "-c", script, ROOT / "tools" / "environment.sh"]
     return cached(package.replace("=", "-"), lambda prefix: run([*create, prefix, package]))
 

@@ -1,11 +1,16 @@
 """Private daemons on loopback, for the demo, the benchmarks and the tests."""
 
+import atexit
+import functools
 import json
 import os
+import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,6 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(os.environ.get("SHUFFLED_BIN", ROOT / "dist" / "bin"))
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+ANY_PORT = "127.0.0.1:0"
 
 
 class CommandError(Exception):
@@ -36,6 +42,14 @@ def run(command: Sequence[object]) -> bytes:
     return done.stdout
 
 
+@functools.cache
+def private_home() -> Path:
+    """Where this process's daemons make the cluster key that they share."""
+    home = tempfile.mkdtemp(prefix="shuffled-home-")
+    atexit.register(shutil.rmtree, home)
+    return Path(home)
+
+
 class Daemon:
     """One shuffled process, with its socket, data and log under `directory`."""
 
@@ -43,7 +57,7 @@ class Daemon:
         self,
         directory: Path,
         *flags: object,
-        listen: str | None = "127.0.0.1:0",
+        listen: str | None = ANY_PORT,
         wrapper: Sequence[str] = (),
         programs: Path = BIN,
     ) -> None:
@@ -52,11 +66,19 @@ class Daemon:
         self.socket = directory / "socket"
         self.data = directory / "data"
         self.log = directory / "log"
-        self.address = listen or ""
+        self.address = self._keep_a_port() if listen == ANY_PORT else listen or ""
         self.flags = [str(flag) for flag in flags]
         self.wrapper = wrapper
         self.programs = programs
         self.start()
+
+    def _keep_a_port(self) -> str:
+        """While the daemon is down, the port refuses connections, and is given to nobody else."""
+        keeper = socket.socket()
+        weakref.finalize(self, keeper.close)
+        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        keeper.bind(("127.0.0.1", 0))
+        return "{}:{}".format(*keeper.getsockname())
 
     def start(self) -> None:
         """Starts it on the port that it had before, and waits until it is ready."""
@@ -71,6 +93,7 @@ class Daemon:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*command, "--listen", self.address, *self.flags],
+                env=os.environ | {"HOME": str(private_home())},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -97,7 +97,7 @@ def test_an_idle_daemon_says_what_it_lacks_and_the_page_needs_nothing_else(page,
 def test_traffic_shows_in_the_graphs_and_against_its_peer(page, daemon, start, connect, eventually):
     source = start()
     output = connect(source).app("etl").shuffle(0).publish(0, [MIB])
-    shuffle = connect(daemon).app("etl").shuffle(0)
+    shuffle = connect(daemon, retry_for=0).app("etl").shuffle(0)
     shuffle.publish(1, [MIB, MIB])
     page.goto(url(daemon))
     expect(rows(page, "apps")).to_contain_text([re.compile("etl.*Attached.*2.0 MiB")])

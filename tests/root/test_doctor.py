@@ -1,25 +1,19 @@
 """Faults are planted on a daemon that is not root, and `doctor` must name each with its remedy."""
 
-import shutil
 import socket
 import subprocess
 
 import pytest
 
 from tests.root.test_network import DECOY_ADDRESS, hosts, stack, transport_flags  # noqa: F401
-from tests.root.test_users import ALICE, BOB, as_user
+from tests.root.test_users import ALICE, BOB, as_alice_at_home, as_user
 from tests.system.test_operator import faults_of
 from tools.cluster import run
 
 
 @pytest.fixture
 def alices(start, work):
-    def start_as_alice(*wrapper):
-        (work / "node0").mkdir()
-        shutil.chown(work / "node0", ALICE, ALICE)
-        return start(wrapper=[*wrapper, *as_user(ALICE, [])])
-
-    return start_as_alice
+    return lambda *wrapper: start(wrapper=[*wrapper, *as_alice_at_home(work / "node0")])
 
 
 def test_a_low_memlock_limit(alices):

@@ -21,6 +21,13 @@ def as_user(uid, command, groups="--clear-groups"):
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", groups, *capability, *command]
 
 
+def as_alice_at_home(home):
+    """A wrapper for a daemon in `home`, which would otherwise leave its key under /var/tmp."""
+    home.mkdir()
+    os.chown(home, ALICE, ALICE)
+    return as_user(ALICE, ["env", f"HOME={home}"])
+
+
 def test_one_user_cannot_read_list_or_remove_anothers_app(start, put, get, refused):
     source, reader = start(), start()
     run(as_user(ALICE, source.command(*put(b"alice's"))))
@@ -186,9 +193,7 @@ def test_a_data_directory_that_anyone_may_write_to_is_made_sticky(start, work):
 def test_a_client_trusts_another_users_daemon_only_where_root_has_put_it(
     start, work, refused, mode, is_linked, is_trusted
 ):
-    (work / "node0").mkdir()
-    os.chown(work / "node0", ALICE, ALICE)
-    daemon = start(wrapper=as_user(ALICE, []))
+    daemon = start(wrapper=as_alice_at_home(work / "node0"))
     work.chmod(mode)
     assert json.loads(run(as_user(ALICE, daemon.command("--json", "status"))))["pid"] == daemon.pid
     if is_linked:

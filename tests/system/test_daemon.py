@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -164,6 +165,7 @@ def test_real_memory_stays_within_the_budget_on_a_shuffle_ten_times_its_size(sta
     ) as bench:
         while bench.poll() is None:
             growth += [resident(daemon) - base for daemon, base in zip(daemons, idle, strict=True)]
+            time.sleep(0.005)
     assert bench.returncode == 0
     assert 0 < max(growth) < 64 * 2**20
 

@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import termios
-import time
 
 import grpc
 import pytest
@@ -105,32 +104,42 @@ def test_doctor_tells_a_stopped_peer_from_a_silent_one_and_a_stranger(start, wor
     assert f"peer {stopped.address} was lost" in here.ctl("doctor").decode()
 
 
-def test_doctor_checks_the_sockets(daemon, work, refused):
+def test_doctor_checks_the_sockets(daemon, work, refused, eventually):
     (fault,) = faults_of([BIN / "shuffle-ctl", "--socket", work / "none", "doctor"])
     assert "start the daemon" in fault
     daemon.socket.parent.chmod(0o777)
     (fault,) = faults_of(daemon.command("doctor"))
     assert "replace the socket" in fault
-    daemon.socket.with_name("socket.window").unlink()
-    (fault,) = faults_of(daemon.command("doctor"))
-    assert "no shared memory" in fault
+
+    def is_missed_before_it_is_made_anew():
+        daemon.socket.with_name("socket.window").unlink(missing_ok=True)
+        (fault,) = faults_of(daemon.command("doctor"))
+        return "no shared memory" in fault
+
+    eventually(is_missed_before_it_is_made_anew)
     assert "INVALID_ARGUMENT" in refused(daemon.command("doctor", "host:port"))
 
 
-def test_top_reports_rates_by_peer(start):
+def test_top_reports_rates_by_peer(start, eventually):
     reader, source = start(), start()
     load = reader.command("bench", "--source-socket", source.socket, "--blocks", 64)
-    with subprocess.Popen([*load, "--seconds", "1"], stdout=subprocess.DEVNULL):
-        while not reader.json("status")["traffic"]["fetched_remote_bytes"]:
-            time.sleep(0.01)
+
+    def shows_traffic():
         lines = reader.ctl("--json", "top", "--count", 2, "--interval", "200ms").splitlines()
-    first, _second = map(json.loads, lines)
-    (peer,) = first["peers"]
-    assert peer["address"] == source.address
-    assert peer["pull_milliseconds"] > 0
-    assert peer["received_bytes_per_second"] > 0 < first["fetched_remote_bytes_per_second"]
-    idle = reader.ctl("top", "--interval", "100ms").decode()
-    assert re.search(rf"{source.address} +tcp +0 B/s +0 B/s", idle)
+        first, _second = map(json.loads, lines)
+        return first["fetched_remote_bytes_per_second"] > 0 and [source.address] == [
+            peer["address"]
+            for peer in first["peers"]
+            if peer["pull_milliseconds"] > 0 < peer["received_bytes_per_second"]
+        ]
+
+    with subprocess.Popen([*load, "--seconds", "600"], stdout=subprocess.DEVNULL) as bench:
+        try:
+            eventually(shows_traffic)
+        finally:
+            bench.kill()
+    idle = re.compile(rf"{source.address} +tcp +0 B/s +0 B/s")
+    eventually(lambda: idle.search(reader.ctl("top", "--interval", "100ms").decode()))
 
 
 @pytest.mark.parametrize("ending", ["key", "signal"])

@@ -1,13 +1,11 @@
 """The processes of a run, and what can be done to them."""
 
 import os
-import random
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from tools.chaos.contents import MIB
@@ -43,8 +41,7 @@ class Fleet:
         common += ["--resource", "gpu=" + ",".join(map(str, range(GPUS))), *flags]
         for node in range(NODES):
             with uninterrupted():
-                listen = f"127.0.0.1:{_free_port()}"
-                self.daemons.append(Daemon(directory / f"node{node}", *common, listen=listen))
+                self.daemons.append(Daemon(directory / f"node{node}", *common))
 
     def start_client(self, slot: int) -> None:
         number = self._numbers[slot] = max(self._numbers.values(), default=-1) + 1
@@ -119,12 +116,3 @@ class Fleet:
         for process in [*self.clients.values(), *(daemon.process for daemon in self.daemons)]:
             process.kill()
             process.wait()
-
-
-def _free_port() -> int:
-    """Below the kernel's own range, so that no connection takes it while its daemon is down."""
-    while True:
-        with suppress(OSError), socket.socket() as probe:
-            port = random.SystemRandom().randrange(10_000, 20_000)
-            probe.bind(("127.0.0.1", port))
-            return port
