@@ -1,8 +1,11 @@
 """Runs every linter, and fails if any of them does."""
 
 import argparse
+import os
 import subprocess
 import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from tools.cluster import ROOT, run
 from tools.lint import clang_tidy, java
@@ -19,6 +22,14 @@ PYTHON_PACKAGES = [
 def files(*patterns: str) -> list[str]:
     listed = run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns])
     return [name for name in listed.decode().split("\0") if (ROOT / name).is_file()]
+
+
+def passes(command: Sequence[str]) -> bool:
+    """Prints its output in one piece, since others run beside it."""
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    sys.stdout.buffer.write(done.stdout)
+    sys.stdout.buffer.flush()
+    return done.returncode == 0
 
 
 def main() -> int:
@@ -62,9 +73,8 @@ def main() -> int:
             ),
         ],
     }
-    passed = {
-        name: subprocess.run(words, check=False).returncode == 0 for name, words in commands.items()
-    }
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = dict(zip(commands, pool.map(passes, commands.values()), strict=True))
     if not arguments.quick:
         passed["clang-tidy"] = clang_tidy.check(files("*.cc"))
     for name, is_clean in passed.items():
