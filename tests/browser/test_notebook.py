@@ -23,6 +23,7 @@ LAB_SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 
+pytestmark = pytest.mark.xdist_group("jupyter")
 expect.set_options(timeout=30_000)
 
 

@@ -5,11 +5,10 @@ import pytest
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Only the tests about peers run on all transports in the quick suite."""
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         is_default = parameters.get("transport_flags", "ucx") == "ucx"
-        if not is_default and item.path.stem in {"test_chaos", "test_clients", "test_load"}:
+        if not is_default and not item.get_closest_marker("every_transport"):
             item.add_marker(pytest.mark.long)
 
 

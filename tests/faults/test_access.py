@@ -46,6 +46,7 @@ def authority(work):
     return Authority(work / "ours")
 
 
+@pytest.mark.every_transport
 def test_a_peer_outside_the_allowed_subnets_is_neither_served_nor_dialled(
     holding, fetch, refused, transport_flags
 ):
@@ -64,6 +65,7 @@ def test_the_default_is_the_listen_addresss_subnet():
     assert re.search(r'"allow": \[\s*"127.0.0.1/8"\s*\]', printed)
 
 
+@pytest.mark.every_transport
 def test_only_daemons_with_the_same_key_meet(holding, keyed, work, fetch, refused, transport_flags):
     ours, also_ours = (holding(*transport_flags, *keyed("ours", KEY)) for _ in range(2))
     theirs = holding(*transport_flags, *keyed("theirs", OTHER_KEY))

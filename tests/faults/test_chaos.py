@@ -37,7 +37,13 @@ def test_a_short_run_keeps_every_promise(transport_flags):
     assert " 7  daemon faults\n" in said
 
 
-@pytest.mark.parametrize("plant", [*plants.AT_THE_START, *plants.AT_THE_END])
+@pytest.mark.parametrize(
+    "plant",
+    [
+        pytest.param(name, marks=[pytest.mark.long] * (name != "wrong-byte"))
+        for name in (*plants.AT_THE_START, *plants.AT_THE_END)
+    ],
+)
 def test_a_planted_fault_is_found(plant):
     words = ["--seed", 1, "--seconds", 1, "--faults", 0, "--plant", plant]
     # Idle connections must be gone before leaked ones can be told from them. So short a run leaves

@@ -129,7 +129,11 @@ def many_descriptors():
 
 @pytest.mark.optimised
 @pytest.mark.usefixtures("many_descriptors")
-@pytest.mark.parametrize("budget", [512 * MIB, 64 * MIB], ids=["room for all", "room for some"])
+@pytest.mark.parametrize(
+    "budget",
+    [pytest.param(512 * MIB, marks=pytest.mark.long), 64 * MIB],
+    ids=["room for all", "room for some"],
+)
 def test_500_readers_that_stop_reading_stay_in_budget_and_hold_up_no_other_app(
     start_peer, connect, stack, budget
 ):

@@ -84,8 +84,8 @@ def test_status_and_leases_answer_while_the_data_path_is_saturated(
 @pytest.mark.parametrize(
     ("usual", "tenfold"),
     [
-        pytest.param((1000, 4, 64), (10_000, 4, 64), id="outputs"),
-        pytest.param((8, 500, 64), (8, 5000, 64), id="partitions"),
+        pytest.param((1000, 4, 64), (10_000, 4, 64), id="outputs", marks=pytest.mark.long),
+        pytest.param((8, 500, 64), (8, 5000, 64), id="partitions", marks=pytest.mark.long),
         pytest.param((8, 8, 512 * KIB), (8, 8, 5120 * KIB), id="bytes"),
     ],
 )

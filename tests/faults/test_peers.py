@@ -34,6 +34,7 @@ def received_from(daemon, peer):
     return sum(row["received_bytes"] for row in peers if row["location"]["address"] == peer.address)
 
 
+@pytest.mark.every_transport
 @with_and_without_a_window
 def test_a_source_killed_in_mid_block_is_blamed_and_the_block_never_ends(
     start_peer, connect, window
@@ -124,6 +125,7 @@ def test_a_source_stops_while_a_frozen_reader_has_pulls_queued_on_every_worker(
         reader.process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.every_transport
 def test_the_heartbeat_gives_up_on_a_frozen_source_and_a_thaw_brings_it_back(
     start_peer, connect, freeze
 ):
@@ -167,6 +169,7 @@ def shared_window(start_peer, connect, stack, eventually):
     eventually(lambda: not any(reader.json("status")["open"].values()))
 
 
+@pytest.mark.every_transport
 def test_no_late_byte_of_a_cancelled_fetch_lands_in_another_call(shared_window):
     there, here = shared_window
     output = shuffle_of(there, 1).publish(0, [LARGE])

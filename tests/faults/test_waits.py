@@ -109,6 +109,7 @@ def test_a_dead_node_delays_no_removal_on_the_others(start, connect, eventually)
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_listings_work_past_the_size_of_a_message(start, connect, refused):
     daemon = start("--memory", "1g")
     names = [f"app-{number}".ljust(255, "x") for number in range(15_000)]

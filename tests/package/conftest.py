@@ -5,9 +5,13 @@ import pytest
 from tools.cluster import ROOT, run
 
 
-@pytest.fixture(scope="session", autouse=True)
-def packages():
+@pytest.fixture
+def as_root():
     assert os.geteuid() == 0, "./dev test package must be run as root"
+
+
+@pytest.fixture(scope="session")
+def packages():
     return ROOT / "dist" / "packages"
 
 

@@ -25,7 +25,7 @@ BARE_ROOT = """
 
 
 @pytest.fixture
-def bare(bundle, work):
+def bare(as_root, bundle, work):
     """Wraps a command in mount, pid and network namespaces of its own."""
     (work / "node0").mkdir()
     isolated = ["unshare", "--mount", "--net", "--pid", "--fork", "--kill-child"]
@@ -47,6 +47,7 @@ def test_it_shuffles_over_tcp_with_nothing_else_in_reach(bare):
     assert re.search(rb"127.0.0.1:7001 .* tcp +lo", printed)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1000)
 def test_it_shuffles_over_rdma_in_the_guest(bundle, with_scripts, work):
     cache = Path(os.environ["SHUFFLED_CACHE"]) / "rdma-guest"

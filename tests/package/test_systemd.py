@@ -39,7 +39,7 @@ class Machine:
 
 
 @pytest.fixture
-def cgroup(work):
+def cgroup(as_root, work):
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
     top = next(Path(mount[1]) for mount in mounts if mount[2] == "cgroup2")
     own = re.search(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.M)[1]

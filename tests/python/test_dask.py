@@ -22,6 +22,8 @@ import shuffled_dask
 from tools.cluster import cluster
 from tools.dask_cluster import dask_cluster
 
+pytestmark = pytest.mark.xdist_group("dask")
+
 
 @pytest.fixture(scope="module")
 def site():
@@ -299,6 +301,7 @@ def test_maps_of_a_killed_worker_do_not_run_again(site, stored, work, eventually
     eventually(lambda: stored("apps") == 0)
 
 
+@pytest.mark.long
 def test_results_outlast_the_idle_time_and_scaling_down(start, work, put, eventually):
     daemons = [start("--set", "apps.idle_timeout=3s") for _ in range(2)]
     frames = [make_frame(number, 50) for number in range(4)]

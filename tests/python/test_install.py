@@ -65,7 +65,7 @@ class Environment:
         self.python("-m", "pip", "install", "--no-compile", *requirements)
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_it_installs_and_shuffles(work, repository, way):
     environment = Environment(work / "venv")
     if way == "wheel":

@@ -27,6 +27,8 @@ def test_example(start, work, section):
     (work / "example.py").write_text(source)
     variables = Spark(NEWEST).environment(work) if "pyspark" in source else dict(os.environ)
     variables |= {"SHUFFLED_BIN": str(BIN), "SHUFFLED_SOCKET": str(daemon.socket)}
+    # Spark's runs are short, so the optimising compiler would cost more than it saves.
+    variables["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"
     command = [sys.executable, "example.py"]
     printed = subprocess.check_output(command, cwd=work, env=variables, text=True)
     assert printed.splitlines() == re.findall(r"# prints: (.*)", source)

@@ -38,9 +38,11 @@ def pytest_collection_modifyitems(config, items):
         if version not in {OLDEST, NEWEST} and item.get_closest_marker("oldest_and_newest"):
             items.remove(item)
             config.hook.pytest_deselected(items=[item])
-        if not quick or version not in (quick.args or (OLDEST, NEWEST)):
+        if not quick or version not in quick.args:
             item.add_marker(pytest.mark.long)
         item.add_marker(pytest.mark.timeout(900))
+        # They share a cluster, and one cluster at a time is all the load that other tests can bear.
+        item.add_marker(pytest.mark.xdist_group("spark"))
 
 
 @pytest.fixture(scope="session", params=VERSIONS)

@@ -6,7 +6,6 @@ from contextlib import closing
 import pytest
 
 from tests.spark.relay import Relay
-from tools.spark.distribution import NEWEST
 
 pytestmark = pytest.mark.oldest_and_newest
 
@@ -23,7 +22,7 @@ TIGHT = {
 @pytest.mark.parametrize(
     ("operators", "retries"),
     [
-        pytest.param("aggregate", False, marks=pytest.mark.quick(NEWEST)),
+        ("aggregate", False),
         ("sort join", False),
         ("aggregate sort join", True),
     ],

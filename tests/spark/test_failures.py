@@ -30,7 +30,7 @@ def largest_segment(daemon):
     return max((daemon.data / "segments").iterdir(), key=lambda file: file.stat().st_size)
 
 
-@pytest.mark.quick
+@pytest.mark.quick(NEWEST)
 def test_no_map_runs_again_when_every_executor_is_killed(site, eventually):
     with site.app() as app:
         expected = app.write_shuffle()

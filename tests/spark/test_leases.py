@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 from tools.cluster import BIN, ROOT, CommandError
-from tools.spark.distribution import NEWEST
 from tools.spark.standalone import standalone
 
 pytestmark = pytest.mark.oldest_and_newest
@@ -22,13 +21,7 @@ def leases(daemon):
     return {lease["pid"]: [device["id"] for device in lease["devices"]] for lease in listed}
 
 
-@pytest.mark.parametrize(
-    "way",
-    [
-        pytest.param(DISCOVERY, id="plugin", marks=pytest.mark.quick(NEWEST)),
-        pytest.param(SCRIPT, id="script"),
-    ],
-)
+@pytest.mark.parametrize("way", [DISCOVERY, SCRIPT], ids=["plugin", "script"])
 def test_two_workers_with_the_same_settings_get_different_gpus(
     spark, site, start, work, way, eventually
 ):
@@ -71,7 +64,6 @@ def overlaps(spans):
     return sum(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans))
 
 
-@pytest.mark.quick(NEWEST)
 def test_python_workers_of_two_executors_keep_to_the_limit(site, start, eventually):
     daemon = start("--permits", "gpu-python=1", listen=None)
     socket = {"spark.executorEnv.SHUFFLED_SOCKET": str(daemon.socket)}

@@ -3,7 +3,7 @@
 import pytest
 
 from tools.spark import tpch
-from tools.spark.distribution import NEWEST
+from tools.spark.distribution import NEWEST, OLDEST
 
 KRYO = {"spark.serializer": "org.apache.spark.serializer.KryoSerializer"}
 SMALL_BUFFER = {"spark.shuffled.writeBuffer": "1m"}
@@ -72,8 +72,8 @@ def check(site, app, stock, jobs):
 @pytest.mark.parametrize(
     "variant",
     [
-        pytest.param("java", marks=pytest.mark.quick),
-        pytest.param("kryo-encrypted", marks=pytest.mark.quick(NEWEST)),
+        pytest.param("java", marks=pytest.mark.quick(NEWEST)),
+        pytest.param("kryo-encrypted", marks=pytest.mark.quick(OLDEST)),
         "java-encrypted",
     ],
 )
