@@ -2,10 +2,25 @@
 
 #include <net/if.h>
 
+#include "daemon/store/batch.h"
 #include "daemon/transport/cluster_key.h"
+#include "daemon/transport/subnets.h"
 #include "daemon/transport/ucx_settings.h"
 
 namespace shuffled {
+
+static_assert(kLargestBatchSetting <= kMaxBatchBytes);
+
+Status check_peer_settings(const Config& config) {
+  if (const auto subnets = Subnets::parse(config.allowed_peers); !subnets) {
+    return fail_in("'peers.allow'", subnets.error());
+  }
+  for (const auto& [name, value] : config.ucx) {
+    const Status fits = check_ucx_setting(name, value);
+    if (!fits) return fail_in(std::format("'ucx.{}'", name), fits.error());
+  }
+  return {};
+}
 
 Result<std::unique_ptr<Credentials>> load_credentials(Config& config, bool may_make_key) {
   if (config.cluster_key_file.empty() && config.tls_certificate.empty()) {

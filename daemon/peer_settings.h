@@ -9,6 +9,9 @@
 
 namespace shuffled {
 
+// Refuses subnets, and settings for UCX, that the transport cannot use.
+Status check_peer_settings(const Config& config);
+
 // Sets the key file if none is named, and makes that if `may_make_key`. Null if there is nothing to
 // load: the daemon does not listen, or its key is yet to be made.
 Result<std::unique_ptr<Credentials>> load_credentials(Config& config, bool may_make_key);

@@ -1,19 +1,16 @@
 #include "daemon/config/config.h"
 
 #include <absl/strings/ascii.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <numeric>
 #include <set>
 
 #include "common/unix_socket.h"
 #include "daemon/config/settings.h"
-#include "daemon/inventory/declared.h"
-#include "daemon/transport/ucx_settings.h"
+#include "daemon/config/sizing.h"
 
 namespace shuffled {
 namespace {
@@ -27,17 +24,10 @@ fs::path default_data_dir() {
 }
 
 Config default_config(const fs::path& here) {
-  cpu_set_t allowed{};
-  const std::size_t cores =
-      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  const auto ram = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
   const char* hwloc_file = std::getenv("HWLOC_XMLFILE");
   return {
       .socket = default_daemon_socket(),
       .data_dirs = {default_data_dir()},
-      .memory = std::clamp(std::bit_floor(ram / 16), 128 * kMiB, 4 * kGiB),
-      .workers = std::clamp<std::size_t>(cores / 8, 2, 8),
-      .disk_threads = std::clamp<std::size_t>(cores / 2, 4, 32),
       .topology_file =
           hwloc_file != nullptr && *hwloc_file != '\0' ? here / hwloc_file : fs::path(),
   };
@@ -73,42 +63,29 @@ Failure unknown_setting(const std::string& name) {
               nearest.name);
 }
 
-Status set_ucx(const std::string& name, const Json& value, Config& config) {
-  const auto text =
-      value.is_boolean() ? Result<std::string>(value.get<bool>() ? "y" : "n") : scalar_text(value);
-  SHUFFLED_TRY(text);
-  SHUFFLED_TRY(check_ucx_setting(name, *text));
-  config.ucx[name] = *text;
-  return {};
-}
-
-// A section whose keys are not known beforehand.
-struct OpenSection {
-  std::string_view prefix;
-  Status (*set)(const std::string& key, const Json& value, Config& config);
-};
-
-const OpenSection* open_section_of(std::string_view name) {
-  static constexpr auto kSections = std::to_array<OpenSection>(
-      {{"ucx.", set_ucx}, {"resources.", set_resource}, {"permits.", set_permits}});
-  const auto* found = std::ranges::find_if(
-      kSections, [&](const OpenSection& section) { return name.starts_with(section.prefix); });
-  return found == kSections.end() ? nullptr : found;
+// The section whose keys are not known beforehand that `name` lies in, or null.
+const Setting* open_section_of(std::string_view name) {
+  for (const Setting& setting : all_settings()) {
+    if (setting.read_entry != nullptr && name.starts_with(std::format("{}.", setting.name))) {
+      return &setting;
+    }
+  }
+  return nullptr;
 }
 
 bool is_section(const std::string& name) {
-  return (!name.contains('.') && open_section_of(name + ".") != nullptr) ||
-         std::ranges::any_of(all_settings(), [&](const Setting& setting) {
-           return setting.name.starts_with(name + ".");
-         });
+  return std::ranges::any_of(all_settings(), [&](const Setting& setting) {
+    return setting.read_entry != nullptr ? setting.name == name
+                                         : setting.name.starts_with(name + ".");
+  });
 }
 
 // The names of resources and permits are the operator's own, and keep their case.
 std::string usual_spelling(const std::string& typed) {
   std::string name = absl::AsciiStrToLower(typed);
-  const OpenSection* section = open_section_of(name);
+  const Setting* section = open_section_of(name);
   if (section == nullptr) return name;
-  const std::string prefix(section->prefix);
+  const std::string prefix = std::format("{}.", section->name);
   if (prefix != "ucx.") return prefix + typed.substr(prefix.size());
   return prefix + absl::AsciiStrToUpper(name.substr(name.starts_with("ucx.ucx_") ? 8 : 4));
 }
@@ -134,8 +111,8 @@ Status set(const std::string& typed, const Json& value, Source& source, Config& 
     return fail(Code::kInvalidArgument, "'{}' is given twice", name);
   }
   Status outcome;
-  if (const OpenSection* section = open_section_of(name)) {
-    outcome = section->set(name.substr(section->prefix.size()), value, config);
+  if (const Setting* section = open_section_of(name)) {
+    outcome = section->read_entry(name.substr(section->name.size() + 1), value, config);
   } else {
     const auto setting = std::ranges::find(all_settings(), name, &Setting::name);
     if (setting == all_settings().end()) return unknown_setting(name);
@@ -145,7 +122,7 @@ Status set(const std::string& typed, const Json& value, Source& source, Config& 
   return {};
 }
 
-Status set_from_file(const fs::path& path, Config& config) {
+Status set_from_file(const fs::path& path, std::set<std::string>& given, Config& config) {
   const auto json = read_json_file(path);
   SHUFFLED_TRY(json);
   if (!json->is_object()) {
@@ -156,21 +133,25 @@ Status set_from_file(const fs::path& path, Config& config) {
     const Status outcome = set(name, value, source, config);
     if (!outcome) return fail_in(path.string(), outcome.error());
   }
+  given.merge(source.names);
   return {};
 }
 
 }  // namespace
 
 Result<Config> load_config(const std::optional<fs::path>& file,
-                           const std::vector<Override>& overrides, const fs::path& here) {
+                           const std::vector<Override>& overrides, const fs::path& here,
+ const Capacity& machine) {
   Config config = default_config(here);
-  if (file) SHUFFLED_TRY(set_from_file(here / *file, config));
-  for (const Override& given : overrides) {
+  std::set<std::string> given;
+  if (file) SHUFFLED_TRY(set_from_file(here / *file, given, config));
+  for (const Override& flag : overrides) {
     Source source{here};
     const Status outcome =
-        set(given.key, given.values.size() == 1 ? Json(given.values[0]) : Json(given.values),
+        set(flag.key, flag.values.size() == 1 ? Json(flag.values[0]) : Json(flag.values),
             source, config);
-    if (!outcome) return fail_in(given.flag, outcome.error());
+    if (!outcome) return fail_in(flag.flag, outcome.error());
+    given.merge(source.names);
   }
   if (config.advertise && !config.listen) {
     return fail(Code::kInvalidArgument, "'advertise' needs 'listen'");
@@ -186,28 +167,17 @@ Result<Config> load_config(const std::optional<fs::path>& file,
     return fail(Code::kInvalidArgument,
                 "peers prove either 'peers.key_file' or 'tls.certificate'; remove one of the two");
   }
-  // The fewest send buffers that will do must fit in an eighth of the budget.
-  config.batch_size = std::min(config.batch_size, std::bit_floor(config.memory / 32));
-
+  size_to(machine, given, config);
   return config;
 }
 
-Result<inventory::Declared> declared_resources(const Config& config) {
-  inventory::Declared declared = config.resources;
-  if (!config.resources_file.empty()) {
-    const Status added = inventory::add_resources_file(config.resources_file, declared);
-    if (!added) return fail_in("'devices.resources_file'", added.error());
+std::vector<TopicNames> settings_by_topic() {
+  std::vector<TopicNames> topics;
+  for (const Topic& topic : all_topics()) {
+    TopicNames& listed = topics.emplace_back(topic.title);
+    for (const Setting& setting : topic.settings) listed.names.push_back(setting.name);
   }
-  for (const fs::path& script : config.discovery_scripts) {
-    const Status added = inventory::add_discovery_script(script, declared);
-    if (!added) return fail_in("'devices.discovery_scripts'", added.error());
-  }
-  for (const auto& [name, count] : config.permits) {
-    if (declared.contains(name)) {
-      return fail(Code::kInvalidArgument, "'{}' is the name of both permits and a resource", name);
-    }
-  }
-  return declared;
+  return topics;
 }
 
 std::vector<std::string> changed_settings(const Config& before, const Config& after) {
@@ -215,9 +185,6 @@ std::vector<std::string> changed_settings(const Config& before, const Config& af
   for (const Setting& setting : all_settings()) {
     if (setting.show(before) != setting.show(after)) names.emplace_back(setting.name);
   }
-  if (before.ucx != after.ucx) names.emplace_back("ucx");
-  if (before.resources != after.resources) names.emplace_back("resources");
-  if (before.permits != after.permits) names.emplace_back("permits");
   return names;
 }
 
@@ -228,9 +195,6 @@ std::string describe_config(const Config& config) {
     std::ranges::replace(pointer, '.', '/');
     json[Json::json_pointer(pointer)] = setting.show(config);
   }
-  json["ucx"] = config.ucx;
-  json["resources"] = config.resources;
-  json["permits"] = config.permits;
   return json.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 

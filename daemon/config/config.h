@@ -9,14 +9,19 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/error.h"
 #include "daemon/base/log.h"
+#include "daemon/config/capacity.h"
 #include "daemon/transport/address.h"
 #include "daemon/transport/transport_kind.h"
 
 namespace shuffled {
+
+inline constexpr std::size_t kLeastMemory = 16 * kMiB;
+inline constexpr std::size_t kLargestBatchSetting = 16 * kMiB;
 
 struct Config {
   std::filesystem::path socket;
@@ -86,14 +91,20 @@ struct Override {
   std::vector<std::string> values;
 };
 
-// The defaults for this user and machine, then the file if there is one, then the overrides.
-// Relative paths start from `here`.
+// The file if there is one, then the overrides, and for the rest what suits this user and machine.
+// Relative paths start from `here`. Subnets and UCX's settings are left to their users to check.
 Result<Config> load_config(const std::optional<std::filesystem::path>& file,
                            const std::vector<Override>& overrides,
-                           const std::filesystem::path& here);
+                           const std::filesystem::path& here,
+                           const Capacity& machine = Capacity::current());
 
-// `resources`, together with those of the resources file and the discovery scripts, which it runs.
-Result<std::map<std::string, std::vector<std::string>>> declared_resources(const Config& config);
+struct TopicNames {
+  std::string_view title;
+  std::vector<std::string_view> names;
+};
+
+// Every setting, as the manual groups them. The first topic has those that most nodes need.
+std::vector<TopicNames> settings_by_topic();
 
 // The settings, and whole sections such as "ucx", in which the two differ.
 std::vector<std::string> changed_settings(const Config& before, const Config& after);

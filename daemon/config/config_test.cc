@@ -55,7 +55,6 @@ TEST_CASE_METHOD(ConfigFile, "settings as people type them mean what their tidy 
 
 TEST_CASE_METHOD(ConfigFile, "a data directory that has a comma in its name already stays one") {
   std::filesystem::create_directory(root / "a,b");
-  write_file(root / "a,b/node.json", "{}");
   CHECK(must(load(R"({"data_dirs": "a,b"})")).data_dirs == std::vector{root / "a,b"});
 }
 
@@ -82,12 +81,9 @@ TEST_CASE_METHOD(ConfigFile, "an unknown key or a bad value is refused by name")
       {R"({"data_dirs": []})", "'data_dirs': it needs at least one"},
       {R"({"data_dirs": ["/a", "/a/"]})", "/a is named twice"},
       {R"({"socket": ")" + std::string(120, 's') + "\"}", "'socket': the socket path"},
-      {R"({"ucx": {"IB_TRAFIC_CLASS": 1}})", "'ucx.IB_TRAFIC_CLASS': UCX has no such setting"},
-      {R"({"ucx": {"IB_SEG_SIZE": "big"}})",
-       "'ucx.IB_SEG_SIZE': UCX does not accept the value 'big'"},
-      {R"({"ucx": {"TCP_PORT_RANGE": "7740-7759"}})", "the listen port is the only one; remove it"},
-      {R"({"ucx": {"TLS": "rc,tcp"}})", "may use only rc, ud and srd"},
-      {R"({"ucx": {"TLS": "^tcp"}})", "may use only rc, ud and srd"},
+      {R"({"ucx": "fast"})", "'ucx' must be an object"},
+      {R"({"permit": {"a": 1}})", "did you mean 'permits'?"},
+      {R"({"log_level": "loud"})", "it must be debug, info, warning or error, not 'loud'"},
       {R"({"peers": {"direct": false}})", "no setting 'peers.direct' any more"},
       {R"({"tls": {"key": "k"}})", "needs all of 'tls.certificate'"},
       {R"({"tls": {"certificate": "c", "key": "k", "authority": "a"}, "peers": {"key_file": "k"}})",

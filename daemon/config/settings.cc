@@ -3,20 +3,17 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <grp.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include "common/text.h"
 #include "common/unix_socket.h"
-#include "daemon/inventory/declared.h"
+#include "daemon/inventory/names.h"
 #include "daemon/lease/amount.h"
-#include "daemon/store/batch.h"
-#include "daemon/store/node_file.h"
-#include "daemon/transport/subnets.h"
 
 namespace shuffled {
 namespace {
@@ -24,6 +21,16 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 using namespace std::chrono_literals;
+
+// A string as it is, and a number or a boolean as it was written.
+Result<std::string> scalar_text(const Json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number() || value.is_boolean()) return value.dump();
+  return fail(Code::kInvalidArgument, "it takes one value, not {}",
+              value.is_null()    ? "null"
+              : value.is_array() ? "a list"
+                                 : "an object");
+}
 
 std::string trimmed(const std::string& text) {
   return std::string(absl::StripAsciiWhitespace(text));
@@ -115,11 +122,8 @@ Setting choice(std::string_view name, Enum Config::* field, std::vector<std::str
     // Most loggers spell it so.
     const auto found = std::ranges::find(names, name == "warn" ? "warning" : name);
     if (found != names.end()) return static_cast<Enum>(found - names.begin());
-    std::string listed(names.front());
-    for (const std::string_view next : std::span(names).subspan(1)) {
-      listed += std::format("{}{}", next == names.back() ? " or " : ", ", next);
-    }
-    return fail(Code::kInvalidArgument, "it must be {}, not '{}'", listed, text);
+    return fail(Code::kInvalidArgument, "it must be {} or {}, not '{}'",
+                absl::StrJoin(names.begin(), names.end() - 1, ", "), names.back(), text);
   };
   return scalar(name, field, parse,
                 [names](Enum value) { return names[std::to_underlying(value)]; });
@@ -141,11 +145,8 @@ Result<std::optional<gid_t>> parse_group(const std::string& name) {
 }
 
 Status read_allowed_peers(const Json& value, const fs::path& /*base*/, Config& config) {
-  auto subnets = listed_texts(value);
-  SHUFFLED_TRY(subnets);
-  SHUFFLED_TRY(Subnets::parse(*subnets));
-  config.allowed_peers = std::move(*subnets);
-  return {};
+  return listed_texts(value).transform(
+      [&](std::vector<std::string> subnets) { config.allowed_peers = std::move(subnets); });
 }
 
 // Empty means none, so that a flag can undo the file's value.
@@ -185,13 +186,13 @@ Status read_socket(const Json& value, const fs::path& base, Config& config) {
   return {};
 }
 
-// Commas separate directories, as in Spark's settings, unless the whole is a data directory
-// already.
+// Commas separate directories, as in Spark's settings, unless the whole is a directory already.
 std::vector<Json> directories_in(const Json& entry, const fs::path& base) {
   const std::string text = entry.is_string() ? entry.get<std::string>() : "";
   std::error_code ignored;
-  if (!text.contains(',') || fs::exists(node_file_in(base / text), ignored))
+  if (!text.contains(',') || fs::is_directory(base / text, ignored)) {
     return std::vector<Json>(1, entry);
+  }
   std::vector<Json> parts;
   for (const std::string_view part : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
     parts.emplace_back(absl::StripAsciiWhitespace(part));
@@ -254,70 +255,7 @@ Status read_scripts(const Json& value, const fs::path& base, Config& config) {
   return {};
 }
 
-}  // namespace
-
-std::span<const Setting> all_settings() {
-  constexpr milliseconds kYear = std::chrono::days(365);
-  constexpr std::size_t kLargestQuota = kGiB * kGiB;
-  static const auto settings = std::to_array<Setting>({
-      {"socket", read_socket, [](const Config& config) { return Json(config.socket); }},
-      mode("socket_mode", &Config::socket_mode),
-      scalar("admin_group", &Config::admin_group, parse_group,
-             [](std::optional<gid_t> group) { return group ? std::to_string(*group) : ""; }),
-      {"data_dirs", read_data_dirs, [](const Config& config) { return Json(config.data_dirs); }},
-      optional_path("scratch_dir", &Config::scratch_dir),
-      size("memory", &Config::memory, 16 * kMiB, 64 * 1024 * kGiB),
-      address("listen", &Config::listen, kDefaultPort),
-      address("advertise", &Config::advertise, 0),
-      address("http", &Config::http, kDefaultPort + 1),
-      choice("transport", &Config::transport, {kTransportNames.begin(), kTransportNames.end()}),
-      count("workers", &Config::workers, 1, 256),
-      flag("busy_poll", &Config::busy_poll),
-      count("disk_threads", &Config::disk_threads, 1, 1024),
-      duration("disk_timeout", &Config::disk_timeout, 1s, 1h),
-      scalar("disk_reserve", &Config::disk_reserve, parse_reserve,
-             [](std::optional<std::uint64_t> size) {
-               return size ? format_exact_size(*size) : "auto";
-             }),
-      size("window_size", &Config::window_size, kMinWindowBytes, kMaxWindowBytes),
-      size("batch_size", &Config::batch_size, 128 * kKiB, kMaxBatchBytes),
-      count("max_mappings", &Config::max_mappings, 1, 32768),
-      flag("stop_with_parent", &Config::stop_with_parent),
-      choice("log_level", &Config::log_level, {"debug", "info", "warning", "error"}),
-      choice("log_format", &Config::log_format, {"auto", "text", "journal", "json"}),
-      duration("apps.idle_timeout", &Config::app_idle_timeout, 0ms, kYear),
-      duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),
-      duration("peers.timeout", &Config::peer_timeout, 100ms, 1h),
-      duration("peers.idle_timeout", &Config::peer_idle_timeout, 100ms, kYear),
-      {"peers.allow", read_allowed_peers,
-       [](const Config& config) { return Json(config.allowed_peers); }},
-      optional_path("peers.key_file", &Config::cluster_key_file),
-      optional_path("tls.certificate", &Config::tls_certificate),
-      optional_path("tls.key", &Config::tls_key),
-      optional_path("tls.authority", &Config::tls_authority),
-      text("tls.peer_name", &Config::tls_peer_name),
-      size("quotas.app_memory", &Config::app_memory_quota, 0, kLargestQuota),
-      size("quotas.user_memory", &Config::user_memory_quota, 0, kLargestQuota),
-      size("quotas.app_disk", &Config::app_disk_quota, 0, kLargestQuota),
-      size("quotas.user_disk", &Config::user_disk_quota, 0, kLargestQuota),
-      count("limits.partitions", &Config::most_partitions, 1, UINT32_MAX),
-      count("limits.outputs", &Config::most_outputs, 1, UINT32_MAX),
-      count("limits.clients", &Config::most_clients, 1, 1'000'000),
-      count("limits.user_clients", &Config::most_user_clients, 1, 1'000'000),
-      count("limits.peers", &Config::most_peers, 1, 1'000'000),
-      optional_path("devices.resources_file", &Config::resources_file),
-      {"devices.discovery_scripts", read_scripts,
-       [](const Config& config) { return Json(config.discovery_scripts); }},
-      optional_path("devices.topology_file", &Config::topology_file),
-      {"devices.nvml_library", read_nvml_library,
-       [](const Config& config) { return Json(config.nvml_library); }},
-      duration("devices.check_interval", &Config::device_check_interval, 10ms, 1h),
-      duration("devices.quarantine", &Config::device_quarantine, 0ms, kYear),
-  });
-  return settings;
-}
-
-Status set_resource(const std::string& name, const Json& value, Config& config) {
+Status read_resource(const std::string& name, const Json& value, Config& config) {
   SHUFFLED_TRY(inventory::check_resource_name(name));
   auto ids = listed_texts(value);
   SHUFFLED_TRY(ids);
@@ -326,7 +264,7 @@ Status set_resource(const std::string& name, const Json& value, Config& config) 
   return {};
 }
 
-Status set_permits(const std::string& name, const Json& value, Config& config) {
+Status read_permits(const std::string& name, const Json& value, Config& config) {
   SHUFFLED_TRY(inventory::check_resource_name(name));
   if (name == "gpu" || name == "nic") {
     return fail(Code::kInvalidArgument, "that name is for devices; list them under 'resources'");
@@ -340,13 +278,121 @@ Status set_permits(const std::string& name, const Json& value, Config& config) {
   return {};
 }
 
-Result<std::string> scalar_text(const Json& value) {
-  if (value.is_string()) return value.get<std::string>();
-  if (value.is_number() || value.is_boolean()) return value.dump();
-  return fail(Code::kInvalidArgument, "it takes one value, not {}",
-              value.is_null()    ? "null"
-              : value.is_array() ? "a list"
-                                 : "an object");
+Status read_ucx(const std::string& name, const Json& value, Config& config) {
+  const auto text =
+      value.is_boolean() ? Result<std::string>(value.get<bool>() ? "y" : "n") : scalar_text(value);
+  return text.transform([&](const std::string& chosen) { config.ucx[name] = chosen; });
+}
+
+template <typename Value>
+auto shown(Value Config::* field) {
+  return [field](const Config& config) { return Json(config.*field); };
+}
+
+constexpr milliseconds kYear = std::chrono::days(365);
+
+std::vector<Setting> for_most_nodes() {
+  return {
+      address("listen", &Config::listen, kDefaultPort),
+      {"data_dirs", read_data_dirs, shown(&Config::data_dirs)},
+      size("memory", &Config::memory, kLeastMemory, 64 * 1024 * kGiB),
+      optional_path("peers.key_file", &Config::cluster_key_file),
+      choice("transport", &Config::transport, {kTransportNames.begin(), kTransportNames.end()}),
+      address("http", &Config::http, kDefaultPort + 1),
+      {"socket", read_socket, shown(&Config::socket)},
+      scalar("admin_group", &Config::admin_group, parse_group,
+             [](std::optional<gid_t> group) { return group ? std::to_string(*group) : ""; }),
+      duration("apps.idle_timeout", &Config::app_idle_timeout, 0ms, kYear),
+      choice("log_level", &Config::log_level, {"debug", "info", "warning", "error"}),
+  };
+}
+
+std::vector<Setting> for_the_network() {
+  return {
+      address("advertise", &Config::advertise, 0),
+      {"peers.allow", read_allowed_peers, shown(&Config::allowed_peers)},
+      duration("peers.timeout", &Config::peer_timeout, 100ms, 1h),
+      duration("peers.idle_timeout", &Config::peer_idle_timeout, 100ms, kYear),
+      optional_path("tls.certificate", &Config::tls_certificate),
+      optional_path("tls.key", &Config::tls_key),
+      optional_path("tls.authority", &Config::tls_authority),
+      text("tls.peer_name", &Config::tls_peer_name),
+      {"ucx", nullptr, shown(&Config::ucx), read_ucx},
+      flag("busy_poll", &Config::busy_poll),
+  };
+}
+
+std::vector<Setting> for_sharing() {
+  constexpr std::size_t kLargestQuota = kGiB * kGiB;
+  return {
+      mode("socket_mode", &Config::socket_mode),
+      duration("apps.max_idle_timeout", &Config::app_max_idle_timeout, 0ms, kYear),
+      size("quotas.app_memory", &Config::app_memory_quota, 0, kLargestQuota),
+      size("quotas.user_memory", &Config::user_memory_quota, 0, kLargestQuota),
+      size("quotas.app_disk", &Config::app_disk_quota, 0, kLargestQuota),
+      size("quotas.user_disk", &Config::user_disk_quota, 0, kLargestQuota),
+      count("limits.partitions", &Config::most_partitions, 1, UINT32_MAX),
+      count("limits.outputs", &Config::most_outputs, 1, UINT32_MAX),
+  };
+}
+
+std::vector<Setting> for_leases() {
+  return {
+      {"resources", nullptr, shown(&Config::resources), read_resource},
+      {"permits", nullptr, shown(&Config::permits), read_permits},
+      optional_path("devices.resources_file", &Config::resources_file),
+      {"devices.discovery_scripts", read_scripts, shown(&Config::discovery_scripts)},
+      optional_path("devices.topology_file", &Config::topology_file),
+      {"devices.nvml_library", read_nvml_library, shown(&Config::nvml_library)},
+      duration("devices.check_interval", &Config::device_check_interval, 10ms, 1h),
+      duration("devices.quarantine", &Config::device_quarantine, 0ms, kYear),
+  };
+}
+
+std::vector<Setting> for_the_process() {
+  return {
+      choice("log_format", &Config::log_format, {"auto", "text", "journal", "json"}),
+      duration("disk_timeout", &Config::disk_timeout, 1s, 1h),
+      optional_path("scratch_dir", &Config::scratch_dir),
+      flag("stop_with_parent", &Config::stop_with_parent),
+  };
+}
+
+std::vector<Setting> from_the_machine() {
+  return {
+      count("workers", &Config::workers, 1, 256),
+      count("disk_threads", &Config::disk_threads, 1, 1024),
+      scalar("disk_reserve", &Config::disk_reserve, parse_reserve,
+             [](std::optional<std::uint64_t> size) {
+               return size ? format_exact_size(*size) : "auto";
+             }),
+      size("window_size", &Config::window_size, kMinWindowBytes, kMaxWindowBytes),
+      size("batch_size", &Config::batch_size, 128 * kKiB, kLargestBatchSetting),
+      count("max_mappings", &Config::max_mappings, 1, 32768),
+      count("limits.clients", &Config::most_clients, 1, 1'000'000),
+      count("limits.user_clients", &Config::most_user_clients, 1, 1'000'000),
+      count("limits.peers", &Config::most_peers, 1, 1'000'000),
+  };
+}
+
+}  // namespace
+
+std::span<const Topic> all_topics() {
+  static const std::vector<Topic> topics{
+      {"What most nodes need", for_most_nodes()}, {"Network", for_the_network()},
+      {"Sharing a node", for_sharing()},          {"Leases", for_leases()},
+      {"The process", for_the_process()},         {"Derived from the machine", from_the_machine()},
+  };
+  return topics;
+}
+
+std::span<const Setting> all_settings() {
+  static const std::vector<Setting> settings = [] {
+    std::vector<Setting> all;
+    for (const Topic& topic : all_topics()) std::ranges::copy(topic.settings, back_inserter(all));
+    return all;
+  }();
+  return settings;
 }
 
 }  // namespace shuffled

@@ -5,9 +5,10 @@
 #include <functional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "daemon/config/config.h"
-#include "daemon/config/json_file.h"
+#include "daemon/base/json_file.h"
 
 namespace shuffled {
 
@@ -17,15 +18,16 @@ struct Setting {
   // A relative path is taken from `base`.
   std::function<Status(const Json& value, const std::filesystem::path& base, Config& config)> read;
   std::function<Json(const Config& config)> show;
+  // In place of `read`, for a section whose keys are not known beforehand.
+  Status (*read_entry)(const std::string& key, const Json& value, Config& config) = nullptr;
 };
 
+struct Topic {
+  std::string_view title;
+  std::vector<Setting> settings;
+};
+
+std::span<const Topic> all_topics();
 std::span<const Setting> all_settings();
-
-// For the sections whose keys are the operator's own names.
-Status set_resource(const std::string& name, const Json& value, Config& config);
-Status set_permits(const std::string& name, const Json& value, Config& config);
-
-// A string as it is, and a number or a boolean as it was written.
-Result<std::string> scalar_text(const Json& value);
 
 }  // namespace shuffled

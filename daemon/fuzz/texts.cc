@@ -1,6 +1,6 @@
 // An input is tried as each kind of text that people write, and as the lease table's file.
 #include "common/text.h"
-#include "daemon/config/json_file.h"
+#include "daemon/base/json_file.h"
 #include "daemon/fuzz/target.h"
 #include "daemon/lease/amount.h"
 #include "daemon/lease/environment.h"

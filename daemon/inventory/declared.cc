@@ -1,22 +1,13 @@
 #include "daemon/inventory/declared.h"
 
 #include <algorithm>
-#include <set>
 
-#include "daemon/config/json_file.h"
+#include "daemon/base/json_file.h"
+#include "daemon/inventory/names.h"
 #include "daemon/inventory/script.h"
 
 namespace shuffled::inventory {
 namespace {
-
-constexpr std::size_t kMostDevices = 1024;
-constexpr std::size_t kLongestName = 64;
-
-bool consists_of(const std::string& text, std::string_view signs) {
-  return !text.empty() && text.size() <= kLongestName && std::ranges::all_of(text, [&](char one) {
-    return std::isalnum(static_cast<unsigned char>(one)) != 0 || signs.contains(one);
-  });
-}
 
 Status add(const Json& name, const Json& entry, Declared& declared) {
   const Json addresses = entry.value("addresses", Json());
@@ -55,31 +46,6 @@ Status add_discovered(const std::string& output, Declared& declared) {
   return add(json["name"], json, declared);
 }
 
-}  // namespace
-
-Status check_resource_name(const std::string& name) {
-  if (consists_of(name, "-_.")) return {};
-  return fail(Code::kInvalidArgument,
-              "'{:.80}' is not a resource's name, which is 1 to {} letters, digits and -_.", name,
-              kLongestName);
-}
-
-Status check_device_ids(const std::vector<std::string>& ids) {
-  if (ids.size() > kMostDevices) {
-    return fail(Code::kInvalidArgument, "a resource may have {} devices", kMostDevices);
-  }
-  std::set<std::string> seen;
-  for (const std::string& id : ids) {
-    if (!consists_of(id, "-_.:/@")) {
-      return fail(Code::kInvalidArgument,
-                  "'{:.80}' is not a device's id, which is 1 to {} letters, digits and -_.:/@", id,
-                  kLongestName);
-    }
-    if (!seen.insert(id).second) return fail(Code::kInvalidArgument, "'{}' is named twice", id);
-  }
-  return {};
-}
-
 Status add_resources_file(const std::filesystem::path& path, Declared& declared) {
   const auto json = read_json_file(path);
   SHUFFLED_TRY(json);
@@ -99,6 +65,21 @@ Status add_discovery_script(const std::filesystem::path& path, Declared& declare
   });
   if (!added) return fail_in(path.string(), added.error());
   return {};
+}
+
+}  // namespace
+
+Result<Declared> gather_declared(Declared listed, const std::filesystem::path& resources_file,
+                                 const std::vector<std::filesystem::path>& discovery_scripts) {
+  if (!resources_file.empty()) {
+    const Status added = add_resources_file(resources_file, listed);
+    if (!added) return fail_in("'devices.resources_file'", added.error());
+  }
+  for (const std::filesystem::path& script : discovery_scripts) {
+    const Status added = add_discovery_script(script, listed);
+    if (!added) return fail_in("'devices.discovery_scripts'", added.error());
+  }
+  return listed;
 }
 
 }  // namespace shuffled::inventory

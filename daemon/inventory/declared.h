@@ -13,11 +13,9 @@ namespace shuffled::inventory {
 // The ids of each resource's devices.
 using Declared = std::map<std::string, std::vector<std::string>>;
 
-Status check_resource_name(const std::string& name);
-Status check_device_ids(const std::vector<std::string>& ids);
-
-// These add the ids that are not there yet.
-Status add_resources_file(const std::filesystem::path& path, Declared& declared);
-Status add_discovery_script(const std::filesystem::path& path, Declared& declared);
+// Those that are listed, with those of the file, unless its path is empty, and of the scripts,
+// which it runs.
+Result<Declared> gather_declared(Declared listed, const std::filesystem::path& resources_file,
+                                 const std::vector<std::filesystem::path>& discovery_scripts);
 
 }  // namespace shuffled::inventory

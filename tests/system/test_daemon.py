@@ -50,16 +50,27 @@ def test_check_config_prints_the_values_in_effect_and_starts_nothing(work):
     assert list(work.iterdir()) == [file]
 
 
-def test_the_manual_lists_every_setting_and_its_example_loads(work):
+def test_the_manual_and_the_help_list_every_setting_alike_and_the_example_loads(work):
     manual = (ROOT / "docs" / "configuration.md").read_text()
     names = set()
     for key, value in check_config().items():
         names |= (
             {f"{key}.{inner}" for inner in value} if value and isinstance(value, dict) else {key}
         )
-    assert names <= set(re.findall(r"^\| `([a-z_.]+)`", manual, re.MULTILINE))
+    tables = re.findall(r"^### (.*)\n((?:(?!#).*\n)*)", manual, re.MULTILINE)
+    topics = [(title, re.findall(r"(?m)^\| `([a-z_.]+)`", rows)) for title, rows in tables]
+    assert names == {name for _, listed in topics for name in listed}
+    said = run([SHUFFLED, "--help"]).decode()
+    listing = " ".join(f"{title}: {', '.join(listed)}" for title, listed in topics)
+    assert " ".join(said.split()).endswith(listing)
+    assert re.findall(r"(?m)^ +(--[a-z-]+)", said)[:10] == re.findall(r"`(--[a-z-]+)", tables[0][1])
     (work / "example.json").write_text(re.search(r"```jsonc\n(.*?)```", manual, re.DOTALL)[1])
     assert check_config("--config", work / "example.json", "--listen", "lo")["memory"] == "4GiB"
+
+
+def test_the_limits_follow_the_descriptors_that_the_daemon_may_have():
+    config = json.loads(run(["prlimit", "--nofile=100:1000", SHUFFLED, "--check-config"]))
+    assert (config["limits"]["clients"], config["limits"]["user_clients"]) == (500, 250)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +79,9 @@ def test_the_manual_lists_every_setting_and_its_example_loads(work):
         ("--memory lots", "--memory: 'memory': 'lots' is not a size"),
         ("--set wrokers=2", "did you mean 'workers'?"),
         ("--ucx NO_SUCH=1", "'ucx.NO_SUCH'"),
+        ("--key-file /absent.key", "/absent.key"),
+        ("--admin-group no-such", "'admin_group': there is no group"),
+        ("--app-idle-timeout soon", "'apps.idle_timeout': 'soon' is not a duration"),
         ("--listen 203.0.113.0/24:1", "matches no address or interface"),
         ("--config /absent.json", "/absent.json"),
         ("--frobnicate", "--frobnicate"),

@@ -1,4 +1,4 @@
-#include "daemon/config/json_file.h"
+#include "daemon/base/json_file.h"
 
 #include <set>
 #include <vector>
