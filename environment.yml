@@ -27,6 +27,8 @@ dependencies:
   - prometheus-cpp=1.3.0
   - openssl=3.6
   - libhwloc=2.15
+  - icu=78
+  - re2
   # Only NVML's header is used. The library is the driver's, and is loaded at run time.
   - cuda-nvml-dev=13.2
   # Linters. Before 22, clang-tidy spends most of its time in the libraries' headers.

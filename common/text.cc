@@ -1,8 +1,12 @@
 #include "common/text.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <utf8_range.h>
+
 #include <algorithm>
 #include <array>
-#include <cctype>
+#include <boost/nowide/utf/utf.hpp>
 #include <charconv>
 #include <cmath>
 #include <optional>
@@ -49,14 +53,12 @@ constexpr auto kTimeSpellings = std::to_array<Unit>({
 });
 
 std::optional<std::uint64_t> parse_quantity(std::string_view text, std::span<const Unit> units) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  if (text.empty() || std::isdigit(static_cast<unsigned char>(text[0])) == 0) return std::nullopt;
+  text = absl::StripLeadingAsciiWhitespace(text);
+  if (text.empty() || !absl::ascii_isdigit(text[0])) return std::nullopt;
   double number = 0;
   const auto [rest, error] =
       std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
-  std::string name(rest, text.end());
-  std::erase_if(name, [](char c) { return c == ' ' || c == '\t'; });
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace({rest, text.end()}));
   const auto unit = std::ranges::find(units, name, &Unit::name);
   if (error != std::errc() || unit == units.end()) return std::nullopt;
   // Beyond 2^53 a double no longer holds every integer.
@@ -87,28 +89,6 @@ std::string format_exact(std::uint64_t value, std::span<const Unit> units) {
   return std::format("{}{}", value / unit->factor, unit->name);
 }
 
-struct Character {
-  char32_t point;
-  std::size_t length;
-};
-
-// Nothing if `text` does not start with valid UTF-8.
-std::optional<Character> first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return Character{lead, 1};
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length < 2 || length > 4 || length > text.size()) return std::nullopt;
-  char32_t point = lead & (0x7fU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xc0) != 0x80) return std::nullopt;
-    point = point << 6 | (next & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
-  const bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
-  if (point < kSmallest[length] || point > 0x10ffff || is_surrogate) return std::nullopt;
-  return Character{point, length};
-}
-
 // Line separators and changes of writing direction count too.
 bool is_control(char32_t point) {
   return point < 0x20 || (point >= 0x7f && point < 0xa0) || (point >= 0x2028 && point <= 0x202e) ||
@@ -118,12 +98,14 @@ bool is_control(char32_t point) {
 }  // namespace
 
 std::string printable(std::string_view text) {
+  namespace utf = boost::nowide::utf;
   std::string result;
   while (!text.empty()) {
-    const auto character = first_character(text);
-    if (character && !is_control(character->point)) {
-      result += text.substr(0, character->length);
-      text.remove_prefix(character->length);
+    const auto* next = text.begin();
+    const char32_t point = utf::utf_traits<char>::decode(next, text.end());
+    if (utf::is_valid_codepoint(point) && !is_control(point)) {
+      result.append(text.begin(), next);
+      text = {next, text.end()};
     } else {
       result += std::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
       text.remove_prefix(1);
@@ -132,20 +114,9 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const auto character = first_character(text);
-    if (!character) return false;
-    text.remove_prefix(character->length);
-  }
-  return true;
-}
+bool is_utf8(std::string_view text) { return utf8_range_IsValid(text.data(), text.size()) != 0; }
 
-std::string to_hex(Bytes bytes) {
-  std::string result;
-  for (const std::byte byte : bytes) result += std::format("{:02x}", std::to_integer<int>(byte));
-  return result;
-}
+std::string to_hex(Bytes bytes) { return absl::BytesToHexString(text_of(bytes)); }
 
 Result<std::uint64_t> parse_size(std::string_view text) {
   if (const auto size = parse_quantity(text, kSizeSpellings)) return *size;

@@ -49,6 +49,7 @@ TEST_CASE("a user's text cannot drive a terminal or forge a line") {
   CHECK(printable("a\nb\x1b[2J") == R"(a\x0ab\x1b[2J)");
   CHECK(printable("\xc2\x9b") == R"(\xc2\x9b)");
   CHECK(printable("cut \xe6\x95") == R"(cut \xe6\x95)");
+  CHECK(printable("\xe6\x95z\xed\xa0\x80\xc0\xaf") == R"(\xe6\x95z\xed\xa0\x80\xc0\xaf)");
   CHECK(is_utf8("tab\t数"));
   for (const char* text : {"\xff", "\xc0\x80", "\xed\xa0\x80"}) CHECK_FALSE(is_utf8(text));
 }

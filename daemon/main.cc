@@ -24,7 +24,7 @@ struct Arguments {
 };
 
 void add_setting(CLI::App& app, Arguments& arguments, const std::string& flag,
-                         const std::string& key, const std::string& type, const std::string& help) {
+                 const std::string& key, const std::string& type, const std::string& help) {
   const auto note = [&arguments, flag, key](const std::string& value) {
     arguments.overrides.push_back({flag, key, {value}});
   };

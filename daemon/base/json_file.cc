@@ -1,5 +1,9 @@
 #include "daemon/base/json_file.h"
 
+#include <re2/re2.h>
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+
 #include <set>
 #include <vector>
 
@@ -8,49 +12,26 @@
 namespace shuffled {
 namespace {
 
-// Windows PowerShell and Notepad's "Unicode" write UTF-16.
-Result<std::string> as_utf8(std::string text) {
-  if (!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff")) return text;
-  const std::size_t high = text.starts_with('\xfe') ? 0 : 1;
-  std::u16string units;
-  for (std::size_t at = 2; at + 1 < text.size(); at += 2) {
-    const auto byte = [&](std::size_t which) {
-      return static_cast<unsigned char>(text[at + which]);
-    };
-    units += static_cast<char16_t>(byte(high) << 8 | byte(1 - high));
-  }
-  try {
-    // A path is the standard library's one remaining way to convert it.
-    return std::filesystem::path(units).string();
-  } catch (const std::filesystem::filesystem_error&) {
-    return fail(Code::kInvalidArgument, "it is not valid UTF-16; save it as UTF-8");
-  }
+// A byte-order mark names the encoding. Windows PowerShell and Notepad's "Unicode" write UTF-16.
+Result<std::string> as_utf8(const std::string& bytes) {
+  const auto size = static_cast<std::int32_t>(bytes.size());
+  UErrorCode error = U_ZERO_ERROR;
+  const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, nullptr, &error);
+  if (encoding == nullptr) return bytes;
+  const icu::LocalUConverterPointer decoder(ucnv_open(encoding, &error));
+  ucnv_setToUCallBack(decoder.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                      &error);
+  std::string text;
+  icu::UnicodeString(bytes.data(), size, decoder.getAlias(), error).toUTF8String(text);
+  if (error <= U_ZERO_ERROR) return text;
+  return fail(Code::kInvalidArgument, "it is not valid {}; save it as UTF-8", encoding);
 }
 
-// The parser knows // and /* */, so a # that is outside those and outside strings becomes a //.
-std::string with_hash_comments_converted(std::string_view text) {
-  std::string converted;
-  // What ends the string or comment that we are in.
-  std::string_view closer;
-  while (!text.empty()) {
-    std::size_t step = 1;
-    if (closer == "\"" && text.starts_with('\\')) {
-      step = 2;
-    } else if (!closer.empty()) {
-      if (text.starts_with(closer)) step = std::exchange(closer, {}).size();
-    } else if (text.starts_with('"')) {
-      closer = "\"";
-    } else if (text.starts_with("/*")) {
-      closer = "*/";
-      step = 2;
-    } else if (text.starts_with("//") || text.starts_with('#')) {
-      closer = "\n";
-      if (text.starts_with('#')) converted += "//";
-    }
-    converted += text.substr(0, step);
-    text.remove_prefix(std::min(step, text.size()));
-  }
-  return converted;
+// The parser knows // and /* */. Those and strings are matched only to keep the # in them.
+std::string without_hash_comments(std::string text) {
+  const RE2 pattern(R"((?s)("(?:\\.|[^"\\])*"?|//[^\n]*|/\*.*?(?:\*/|$))|#[^\n]*)", RE2::Latin1);
+  RE2::GlobalReplace(&text, pattern, R"(\1)");
+  return text;
 }
 
 Result<Json> parse(const std::string& text) {
@@ -81,9 +62,9 @@ Result<Json> parse(const std::string& text) {
 }  // namespace
 
 Result<Json> read_json_file(const std::filesystem::path& path) {
-  auto text = read_file(path);
+  const auto text = read_file(path);
   SHUFFLED_TRY(text);
-  auto json = as_utf8(std::move(*text)).transform(with_hash_comments_converted).and_then(parse);
+  auto json = as_utf8(*text).transform(without_hash_comments).and_then(parse);
   if (!json) return fail_in(path.string(), json.error());
   return json;
 }

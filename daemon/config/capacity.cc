@@ -33,7 +33,8 @@ void obey_cgroup(const std::filesystem::path& cgroup, Capacity& capacity) {
   for (const auto& [quota, period] :
        {std::pair(limit_in(cgroup / "cpu.max"), limit_in(cgroup / "cpu.max", 1)),
         std::pair(limit_in(cgroup / "cpu.cfs_quota_us"), limit_in(cgroup / "cpu.cfs_period_us"))}) {
-    if (quota && period) capacity.cores = std::min(capacity.cores, (*quota + *period - 1) / *period);
+    if (quota && period)
+      capacity.cores = std::min(capacity.cores, (*quota + *period - 1) / *period);
   }
 }
 

@@ -141,15 +141,15 @@ Status set_from_file(const fs::path& path, std::set<std::string>& given, Config&
 
 Result<Config> load_config(const std::optional<fs::path>& file,
                            const std::vector<Override>& overrides, const fs::path& here,
- const Capacity& machine) {
+                           const Capacity& machine) {
   Config config = default_config(here);
   std::set<std::string> given;
   if (file) SHUFFLED_TRY(set_from_file(here / *file, given, config));
   for (const Override& flag : overrides) {
     Source source{here};
     const Status outcome =
-        set(flag.key, flag.values.size() == 1 ? Json(flag.values[0]) : Json(flag.values),
-            source, config);
+        set(flag.key, flag.values.size() == 1 ? Json(flag.values[0]) : Json(flag.values), source,
+            config);
     if (!outcome) return fail_in(flag.flag, outcome.error());
     given.merge(source.names);
   }

@@ -62,6 +62,7 @@ TEST_CASE_METHOD(ConfigFile, "UTF-16 is read too") {
   std::string text = "\xff\xfe";
   for (const char letter : std::string_view(R"({"workers": 7})")) text += std::string{letter, '\0'};
   CHECK(must(load(text)).workers == 7);
+  check_error(error_of(load(text + "\x01\xd8")), Code::kInvalidArgument, "not valid UTF-16");
 }
 
 TEST_CASE_METHOD(ConfigFile, "an unknown key or a bad value is refused by name") {

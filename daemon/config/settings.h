@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/config/config.h"
 #include "daemon/base/json_file.h"
+#include "daemon/config/config.h"
 
 namespace shuffled {
 

@@ -1,3 +1,4 @@
+#include <absl/strings/str_join.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -32,10 +33,7 @@ std::set<std::uint16_t> listening_tcp_ports() {
 }
 
 Findings check_exposure(const Setup& setup) {
-  std::string ports;
-  for (const std::uint16_t port : listening_tcp_ports()) {
-    ports += std::format("{}{}", ports.empty() ? "" : ", ", port);
-  }
+  const std::string ports = absl::StrJoin(listening_tcp_ports(), ", ");
   const std::string open = ports.empty() ? "no TCP port is open" : "open TCP ports: " + ports;
   if (!setup.binding) return {ok("ports", open)};
   return {ok("ports", open),

@@ -1,5 +1,7 @@
 #include "daemon/inventory/inventory.h"
 
+#include <absl/strings/numbers.h>
+
 #include <algorithm>
 
 #include "daemon/base/log.h"
@@ -19,9 +21,8 @@ Device declared_device(const std::string& resource, const std::string& id, std::
   }
   Device device{.resource = resource, .id = id, .index = position, .description = "declared"};
   if (resource == lease::kNic) (id.contains(':') ? device.rdma_port : device.interface) = id;
-  if (resource == lease::kGpu && id.size() < 9 && !id.starts_with('-') &&
-      id.find_first_not_of("0123456789") == std::string::npos) {
-    device.index = std::stoul(id);
+  if (std::uint32_t index = 0; resource == lease::kGpu && absl::SimpleAtoi(id, &index)) {
+    device.index = index;
   }
   return device;
 }

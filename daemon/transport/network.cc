@@ -1,5 +1,6 @@
 #include "daemon/transport/network.h"
 
+#include <absl/strings/str_join.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -187,10 +188,10 @@ Result<Binding> resolve_listen(const HostPort& listen, const Machine& machine) {
     binding->address.port = listen.port;
     return std::move(*binding);
   }
-  std::string known;
-  for (const InterfaceAddress& local : machine.addresses) {
-    known += std::format("{}{} on {}", known.empty() ? "" : ", ", local.ip, local.interface);
-  }
+  const std::string known =
+      absl::StrJoin(machine.addresses, ", ", [](std::string* text, const InterfaceAddress& local) {
+        *text += std::format("{} on {}", local.ip, local.interface);
+      });
   if (listen.host == "rdma") {
     return fail(Code::kFailedPrecondition,
                 "no interface with an address has an active RDMA port; this node has {}", known);

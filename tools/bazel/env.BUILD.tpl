@@ -73,6 +73,13 @@ cc_library(name = "boost")
 
 cc_library(name = "json")
 
+cc_library(name = "icu", linkopts = ["-licuuc"])
+
+cc_library(name = "re2", linkopts = ["-lre2"], deps = [":absl"])
+
+# Protobuf's own check of strings.
+cc_library(name = "utf8", linkopts = ["-lutf8_validity"])
+
 # CLI11 is packaged as headers. Compiling it once saves half a minute in each file that uses it.
 genrule(
     name = "cli11_source",
