@@ -2,7 +2,6 @@
 #include <condition_variable>
 #include <thread>
 
-#include "client/cpp/streams.h"
 #include "client/cpp/unary.h"
 
 namespace shuffled::client {
@@ -10,7 +9,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr const char* kMethod = "ShuffleService/AttachApp";
+Result<std::unique_ptr<Call>> send_attach(Connector& connector, const v1::AttachAppRequest& request,
+                                          v1::AttachAppResponse& response, const Options& limits) {
+  Patience patience(limits);
+  return patience.retry(
+      [&] { return exchange(connector, "ShuffleService/AttachApp", request, response, patience); });
+}
 
 // An idle call does not notice that its daemon has restarted, so it is replaced well within the
 // time that the app would last without it.
@@ -19,6 +23,7 @@ class LastingAttachment : public Attachment {
   LastingAttachment(std::shared_ptr<Connector> connector, v1::AttachAppRequest request,
                     std::unique_ptr<Call> call, std::chrono::milliseconds idle_timeout)
       : connector_(std::move(connector)),
+        hasty_{.socket = connector_->options().socket, .timeout = 2s, .retry_for = 0s},
         request_(std::move(request)),
         period_(idle_timeout == 0s ? 1min
                                    : std::min<std::chrono::milliseconds>(idle_timeout / 4, 1min)),
@@ -29,7 +34,8 @@ class LastingAttachment : public Attachment {
 
   ~LastingAttachment() override {
     keeper_ = {};
-    std::ignore = call_->finish();
+    Patience patience(hasty_);
+    std::ignore = call_->finish(patience);
   }
 
  private:
@@ -38,23 +44,15 @@ class LastingAttachment : public Attachment {
     std::condition_variable_any stopped;
     std::unique_lock lock(mutex);
     while (!stopped.wait_for(lock, stop, period_, [&] { return stop.stop_requested(); })) {
-      // The first attempt may only find that the connection is dead.
-      if (!attach_anew() && !stop.stop_requested()) std::ignore = attach_anew();
+      v1::AttachAppResponse response;
+      if (auto call = send_attach(*connector_, request_, response, hasty_))
+        call_ = std::move(*call);
     }
   }
 
-  Status attach_anew() {
-    const auto channel = connector_->channel();
-    SHUFFLED_TRY(channel);
-    std::unique_ptr<Call> call = (*channel)->start(kMethod);
-    v1::AttachAppResponse response;
-    SHUFFLED_TRY(call->write(request_));
-    SHUFFLED_TRY(call->read(response, kLeastSilence));
-    call_ = std::move(call);
-    return {};
-  }
-
   const std::shared_ptr<Connector> connector_;
+  // So that an absent daemon does not hold up the destructor.
+  const Options hasty_;
   const v1::AttachAppRequest request_;
   const std::chrono::milliseconds period_;
   // The keeper's, while that runs.
@@ -64,13 +62,15 @@ class LastingAttachment : public Attachment {
 
 }  // namespace
 
-Result<std::unique_ptr<Attachment>> start_attachment(std::shared_ptr<Connector> connector,
-                                                     v1::AttachAppRequest request) {
+Result<std::unique_ptr<Attachment>> Client::attach(const App& app,
+                                                   std::chrono::seconds idle_timeout) const {
+  v1::AttachAppRequest request;
+  *request.mutable_app() = to_proto(app);
+  request.set_idle_timeout_seconds(std::clamp<std::int64_t>(idle_timeout.count(), 0, UINT32_MAX));
   v1::AttachAppResponse response;
-  auto call = exchange(*connector, kMethod, request, response, false);
+  auto call = send_attach(*connector_, request, response, connector_->options());
   SHUFFLED_TRY(call);
-  return std::make_unique<LastingAttachment>(std::move(connector), std::move(request),
-                                             std::move(*call),
+  return std::make_unique<LastingAttachment>(connector_, std::move(request), std::move(*call),
                                              std::chrono::seconds(response.idle_timeout_seconds()));
 }
 

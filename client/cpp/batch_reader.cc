@@ -23,7 +23,7 @@ BatchReader::BatchReader(const FetchRequest& request)
   }
 }
 
-Status BatchReader::load(const v1::Batch& batch, Bytes data) {
+Status BatchReader::load(const v1::Batch& batch, Bytes data, std::uint32_t first_map) {
   const int count = batch.lengths_size();
   if (batch.map_indexes_size() != count || batch.partitions_size() != count ||
       batch.checksums_size() != count) {
@@ -31,44 +31,51 @@ Status BatchReader::load(const v1::Batch& batch, Bytes data) {
   }
   batch_ = &batch;
   batch_end_ = from_proto(batch.next());
+  batch_end_.map_index += first_map;
+  first_map_ = first_map;
   piece_ = 0;
   unread_ = data;
   return {};
 }
 
+std::span<const std::uint32_t> BatchReader::drop_batch() {
+  return std::span(std::exchange(batch_, nullptr)->checksums()).first(piece_);
+}
+
 Result<const Chunk*> BatchReader::next() {
   if (batch_ == nullptr) return nullptr;
   const bool has_piece = piece_ < batch_->lengths_size();
-  if (!has_piece && position_ == batch_end_) {
-    // For its output tag.
-    position_ = batch_end_;
+  if (!has_piece && position_ >= batch_end_) {
     batch_ = nullptr;
     return nullptr;
   }
   if (has_read_all()) return out_of_order();
-  const auto upcoming = has_piece
-                            ? std::pair(batch_->map_indexes(piece_), batch_->partitions(piece_))
-                            : block_at(batch_end_);
+  const auto upcoming = has_piece ? block_of(piece_) : block_at(batch_end_);
   if (has_piece && upcoming == block_at(position_)) return take_pieces();
   if (upcoming <= block_at(position_) || position_.offset > 0) return out_of_order();
   return yield({}, true);
 }
 
+std::pair<std::uint32_t, std::uint32_t> BatchReader::block_of(int piece) const {
+  return {first_map_ + batch_->map_indexes(piece), batch_->partitions(piece)};
+}
+
 // A block's pieces lie back to back, so those in one batch make one chunk.
 Result<const Chunk*> BatchReader::take_pieces() {
   const v1::Batch& batch = *batch_;
+  const int first = piece_;
   std::size_t size = 0;
   do {
     const std::size_t length = batch.lengths(piece_);
     if (length > unread_.size() - size) return out_of_order();
     if (checksum_of(unread_.subspan(size, length)) != batch.checksums(piece_)) {
+      piece_ = first;
       return checksum_mismatch(current_source(), request_.shuffle, maps_[position_.map_index],
                                position_.partition);
     }
     size += length;
     ++piece_;
-  } while (piece_ < batch.lengths_size() &&
-           std::pair(batch.map_indexes(piece_), batch.partitions(piece_)) == block_at(position_));
+  } while (piece_ < batch.lengths_size() && block_of(piece_) == block_at(position_));
   const Bytes data = unread_.first(size);
   unread_ = unread_.subspan(size);
   return yield(data, piece_ < batch.lengths_size() || batch_end_.offset == 0);

@@ -4,10 +4,12 @@
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/support/proto_buffer_reader.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <atomic>
 #include <optional>
+#include <utility>
 
 #include "common/text.h"
 #include "common/unix_socket.h"
@@ -16,19 +18,19 @@
 namespace shuffled::client {
 namespace {
 
-using std::chrono::milliseconds;
-
 class GrpcChannel : public Channel, public std::enable_shared_from_this<GrpcChannel> {
  public:
-  GrpcChannel(std::shared_ptr<grpc::Channel> channel, Descriptor connection, const Options& options)
+  GrpcChannel(std::shared_ptr<grpc::Channel> channel, Descriptor connection, Options options)
       : stub_(std::move(channel)),
         connection_(std::move(connection)),
-        socket_(options.socket),
-        timeout_(options.timeout),
-        longest_silence_(std::max(options.retry_for, kLeastSilence)) {}
+        options_(std::move(options)) {}
 
   std::unique_ptr<Call> start(const std::string& method) override;
-  bool is_broken() const override { return is_broken_; }
+  bool is_broken() const override {
+    pollfd socket{.fd = connection_.get(), .events = POLLRDHUP};
+    return is_broken_ || ::poll(&socket, 1, 0) > 0;
+  }
+  std::uint64_t times_heard() const override { return times_heard_; }
 
  private:
   friend class GrpcCall;
@@ -36,12 +38,9 @@ class GrpcChannel : public Channel, public std::enable_shared_from_this<GrpcChan
   grpc::GenericStub stub_;
   // A second descriptor for gRPC's socket.
   Descriptor connection_;
-  std::string socket_;
-  milliseconds timeout_;
-  milliseconds longest_silence_;
+  const Options options_;
   std::atomic<bool> is_broken_ = false;
-  // On a silent daemon, which its other calls then need not wait for again.
-  std::atomic<bool> was_hung_up_ = false;
+  std::atomic<std::uint64_t> times_heard_ = 0;
 };
 
 // A question on the side, which a busy daemon answers and a frozen one does not.
@@ -76,7 +75,8 @@ class GrpcCall : public Call {
   ~GrpcCall() override {
     if (!outcome_) {
       context_.TryCancel();
-      std::ignore = collect_outcome();
+      Patience patience(channel_->options_);
+      std::ignore = collect_outcome(patience);
     }
     if (probe_) probe_->context.TryCancel();
     queue_.Shutdown();
@@ -85,8 +85,8 @@ class GrpcCall : public Call {
     }
   }
 
-  Status write(const Message& message) override {
-    if (outcome_) return ended_early();
+  Status write(const Message& message, Patience& patience) override {
+    if (outcome_) return ended_early(patience);
     const grpc::Slice slice(message.ByteSizeLong());
     if (slice.size() > kMaxMessageBytes) {
       return fail(Code::kInvalidArgument, "the request is {}, and the limit is {}; split it",
@@ -95,93 +95,78 @@ class GrpcCall : public Call {
     message.SerializeWithCachedSizesToArray(const_cast<std::uint8_t*>(slice.begin()));
     const grpc::ByteBuffer bytes(&slice, 1);
     stream_->Write(bytes, this);
-    return finish_step() ? Status() : ended_early();
+    return finish_step(patience) ? Status() : ended_early(patience);
   }
 
-  Status read(Message& message, milliseconds timeout) override {
+  Status read(Message& message, Patience& patience) override {
     grpc::ByteBuffer bytes;
-    if (outcome_ || !read_bytes(bytes, timeout)) return ended_early();
+    if (outcome_ || !read_bytes(bytes, patience)) return ended_early(patience);
+    patience.note_life();
     grpc::ProtoBufferReader reader(&bytes);
     if (message.ParseFromZeroCopyStream(&reader)) return {};
     return fail(Code::kInternal, "the daemon's response is not a valid {}", message.GetTypeName());
   }
 
-  Status finish() override {
+  Status finish(Patience& patience) override {
     if (!outcome_) {
       stream_->WritesDone(this);
-      finish_step();
+      finish_step(patience);
     }
-    return collect_outcome();
+    return collect_outcome(patience);
   }
 
  private:
-  // Beats are counted, so that a pause of this process is not blamed on the daemon.
-  bool finish_step(milliseconds timeout = {}) {
-    if (timeout == milliseconds(0)) timeout = channel_->timeout_;
-    if (timeout == milliseconds(0)) timeout = milliseconds::max();
-    const milliseconds longest = channel_->longest_silence_;
-    const milliseconds beat = std::min<milliseconds>(longest / 8, std::chrono::seconds(4));
-    for (milliseconds waited{}, silent{};;) {
-      const milliseconds step = given_up_ ? milliseconds(500) : std::min(beat, timeout - waited);
+  bool finish_step(Patience& patience) {
+    for (std::uint64_t heard = channel_->times_heard_;;) {
+      const auto started = Patience::Clock::now();
       const auto deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                                         gpr_time_from_millis(step.count(), GPR_TIMESPAN));
+                                         gpr_time_from_millis(given_up_ ? 500 : 200, GPR_TIMESPAN));
       void* tag = nullptr;
       bool ok = false;
       while (queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
         if (tag == this) return ok;
+        if (probe_->status.ok()) ++channel_->times_heard_;
         probe_.reset();
-        silent = {};
       }
-      waited += step;
-      silent += step;
+      const std::uint64_t heard_before = std::exchange(heard, channel_->times_heard());
       if (given_up_) {
         // gRPC ends no write while its socket is full, even of a call that is cancelled.
-        channel_->is_broken_ = true;
-        channel_->was_hung_up_ = given_up_->code == Code::kUnavailable;
         ::shutdown(channel_->connection_.get(), SHUT_RDWR);
-      } else if (waited >= timeout) {
-        give_up(Code::kDeadlineExceeded, timeout);
-      } else if (silent >= longest) {
-        give_up(Code::kUnavailable, longest);
-      } else if (!probe_) {
+      } else if (Status goes_on =
+                     patience.note_wait(Patience::Clock::now() - started, heard != heard_before);
+                 !goes_on) {
+        given_up_ = std::move(goes_on.error());
+        context_.TryCancel();
+      } else if (!probe_ && patience.wants_sign_of_life()) {
         probe_ = std::make_unique<Probe>(channel_->stub_, queue_);
       }
     }
   }
 
-  Error no_answer(Code code, milliseconds waited) const {
-    Error error = make_error(code, std::format("the daemon at {} did not answer for {}",
-                                               channel_->socket_, format_duration(waited)));
-    error.was_waited_out = true;
-    return error;
-  }
-
-  void give_up(Code code, milliseconds waited) {
-    given_up_ = no_answer(code, waited);
-    context_.TryCancel();
-  }
-
-  bool read_bytes(grpc::ByteBuffer& bytes, milliseconds timeout) {
+  bool read_bytes(grpc::ByteBuffer& bytes, Patience& patience) {
     stream_->Read(&bytes, this);
-    has_read_all_ = !finish_step(timeout);
+    has_read_all_ = !finish_step(patience);
     return !has_read_all_;
   }
 
-  Status collect_outcome() {
+  Status collect_outcome(Patience& patience) {
     if (outcome_) return *outcome_;
     // The status comes only after every response has been read.
-    for (grpc::ByteBuffer unwanted; !has_read_all_;) read_bytes(unwanted, {});
+    for (grpc::ByteBuffer unwanted; !has_read_all_;) read_bytes(unwanted, patience);
     grpc::Status status;
     stream_->Finish(&status, this);
-    finish_step();
+    finish_step(patience);
     return outcome_.emplace(status.ok() ? Status() : error_in(status));
   }
 
-  Failure ended_early() {
-    const Status outcome = collect_outcome();
+  Failure ended_early(Patience& patience) {
+    const Status outcome = collect_outcome(patience);
     if (outcome) return fail(Code::kInternal, "the daemon ended the call early");
     // The daemon is gone, unless it was only this call that we gave up on.
-    if (is_lost_) channel_->is_broken_ = true;
+    if (is_lost_) {
+      channel_->is_broken_ = true;
+      patience.note_absence();
+    }
     return Failure(outcome.error());
   }
 
@@ -196,12 +181,10 @@ class GrpcCall : public Call {
     }
     if (status.error_code() == grpc::StatusCode::UNIMPLEMENTED) {
       return fail(Code::kFailedPrecondition, "the daemon at {} is too old for {}",
-                  channel_->socket_, method_);
+                  channel_->options_.socket.string(), method_);
     }
     is_lost_ = true;
-    if (channel_->was_hung_up_)
-      return Failure(no_answer(Code::kUnavailable, channel_->longest_silence_));
-    return fail(Code::kUnavailable, "lost the daemon at {}: {}", channel_->socket_,
+    return fail(Code::kUnavailable, "lost the daemon at {}: {}", channel_->options_.socket.string(),
                 status.error_message());
   }
 
@@ -223,8 +206,9 @@ std::unique_ptr<Call> GrpcChannel::start(const std::string& method) {
 
 }  // namespace
 
-Result<std::shared_ptr<Channel>> Channel::connect(const Options& options) {
-  auto connected = connect_unix(options.socket, patience_of(options));
+Result<std::shared_ptr<Channel>> Channel::connect(const Options& options,
+                                                  const Patience& patience) {
+  auto connected = connect_unix(options.socket, patience.longest_silence());
   if (!connected && connected.error().code == Code::kUnavailable) {
     connected.error().message += "; is shuffled running?";
   }

@@ -1,10 +1,8 @@
 #include "client/cpp/client.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 
-#include "client/cpp/streams.h"
 #include "client/cpp/unary.h"
 #include "proto/convert.h"
 #include "shuffled/v1/node.pb.h"
@@ -12,11 +10,17 @@
 namespace shuffled::client {
 namespace {
 
-template <typename Request>
-void add_locations(Request& request, std::span<const Location> locations) {
+template <typename Response, typename Request>
+Result<Response> ask_everywhere(Connector& connector, const std::string& method, Request request,
+                                std::span<const Location> locations) {
   for (const Location& location : locations) {
     *request.add_locations() = shuffled::to_proto(location);
   }
+  const Options& options = connector.options();
+  request.set_retry_for_ms(milliseconds_in(options.timeout.count() > 0
+                                               ? std::min(options.retry_for, options.timeout)
+                                               : options.retry_for));
+  return unary<Response>(connector, method, request, !locations.empty());
 }
 
 template <typename Response>
@@ -30,9 +34,8 @@ Result<Removal> send_removal(Connector& connector, v1::RemoveRequest request,
                              std::optional<ShuffleId> shuffle,
                              std::span<const Location> locations) {
   if (shuffle) request.set_shuffle_id(shuffle->value());
-  add_locations(request, locations);
-  request.set_retry_for_ms(milliseconds_in(connector.options().retry_for));
-  const auto response = unary<v1::RemoveResponse>(connector, "ShuffleService/Remove", request);
+  const auto response = ask_everywhere<v1::RemoveResponse>(connector, "ShuffleService/Remove",
+                                                           std::move(request), locations);
   SHUFFLED_TRY(response);
   return Removal{response->outputs_removed(), response->bytes_removed(), failures_in(*response)};
 }
@@ -53,22 +56,8 @@ std::vector<Source> sources_of(std::span<const Output> outputs) {
 
 Result<Client> Client::connect(Options options) {
   auto connector = std::make_shared<Connector>(std::move(options));
-  SHUFFLED_TRY(connector->channel());
+  SHUFFLED_TRY(connector->channel(Patience(connector->options())));
   return Client(std::move(connector));
-}
-
-Result<std::unique_ptr<Publisher>> Client::publish(const App& app, ShuffleId shuffle, MapId map,
-                                                   std::uint32_t partition_count) const {
-  v1::PublishRequest::Begin begin;
-  *begin.mutable_app() = to_proto(app);
-  begin.set_shuffle_id(shuffle.value());
-  begin.set_map_id(map.value());
-  begin.set_partition_count(partition_count);
-  return start_publish(connector_, std::move(begin));
-}
-
-Result<std::unique_ptr<Fetcher>> Client::fetch(FetchRequest request) const {
-  return start_fetch_of_any_length(connector_, std::move(request));
 }
 
 Result<Removal> Client::remove(const App& app, std::optional<ShuffleId> shuffle,
@@ -85,22 +74,12 @@ Result<Removal> Client::remove_by_id(const std::string& app_id, std::optional<Sh
   return send_removal(*connector_, std::move(request), shuffle, locations);
 }
 
-Result<std::unique_ptr<Attachment>> Client::attach(const App& app,
-                                                   std::chrono::seconds idle_timeout) const {
-  v1::AttachAppRequest request;
-  *request.mutable_app() = to_proto(app);
-  request.set_idle_timeout_seconds(
-      std::clamp<std::int64_t>(idle_timeout.count(), 0, std::numeric_limits<std::uint32_t>::max()));
-  return start_attachment(connector_, std::move(request));
-}
-
 Result<std::vector<Error>> Client::renew(const App& app,
                                          std::span<const Location> locations) const {
   v1::RenewAppRequest request;
   *request.mutable_app() = to_proto(app);
-  add_locations(request, locations);
-  request.set_retry_for_ms(milliseconds_in(connector_->options().retry_for));
-  return unary<v1::RenewAppResponse>(*connector_, "ShuffleService/RenewApp", request)
+  return ask_everywhere<v1::RenewAppResponse>(*connector_, "ShuffleService/RenewApp",
+                                              std::move(request), locations)
       .transform(failures_in<v1::RenewAppResponse>);
 }
 

@@ -1,4 +1,5 @@
-// The C++ client of the local daemon. docs/api.md has an example.
+// The C++ client of the local daemon. docs/api.md has an example, and
+// docs/client-contract.md the rules that it keeps.
 //
 // Every call blocks, and returns an Error instead of throwing. A Client may be copied and used from
 // any number of threads. A Publisher or a Fetcher is for one thread at a time, and may outlive its
@@ -8,6 +9,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -38,7 +40,8 @@ struct Options {
   bool use_window = true;
   // 0 for the daemon's default.
   std::size_t window_size = 0;
-  // The longest wait for one answer, even from a daemon that is only busy. 0 means no limit.
+  // The longest wait without progress, retries included, even for a daemon that is only busy.
+  // 0 means no limit.
   std::chrono::milliseconds timeout{};
   // How long a call waits for this daemon or a source that is away: down, restarting or frozen.
   std::chrono::milliseconds retry_for = std::chrono::seconds(30);
@@ -65,6 +68,9 @@ class Publisher {
   virtual Result<Output> commit() = 0;
 };
 
+// Writes all of an output's blocks, from the start each time that it is called.
+using Content = std::function<Status(Publisher&)>;
+
 struct Source {
   Location location;
   std::vector<MapId> maps;
@@ -80,7 +86,7 @@ struct FetchRequest {
   ShuffleId shuffle;
   PartitionRange partitions;
   std::vector<Source> sources;
-  // The longest wait for one batch, even from a source that is only busy. 0 means no limit.
+  // The longest wait for one batch, even from a source that is only busy. 0 for the client's.
   std::chrono::milliseconds timeout{};
 };
 
@@ -127,6 +133,9 @@ class Client {
   // Creates the app if it is new.
   Result<std::unique_ptr<Publisher>> publish(const App& app, ShuffleId shuffle, MapId map,
                                              std::uint32_t partition_count) const;
+  // Commits what `content` writes, and starts again if the daemon restarts meanwhile.
+  Result<Output> publish(const App& app, ShuffleId shuffle, MapId map,
+                         std::uint32_t partition_count, const Content& content) const;
 
   // Does not wait for the daemon's answer, so most failures come from Fetcher::next().
   Result<std::unique_ptr<Fetcher>> fetch(FetchRequest request) const;

@@ -9,23 +9,24 @@
 namespace shuffled::client {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
 
-Result<std::shared_ptr<Window>> open_window(Channel& channel, const Options& options) {
+Result<std::shared_ptr<Window>> open_window(Channel& channel, const Options& options,
+                                            Patience& patience) {
   auto window = std::make_shared<Window>();
   window->call = channel.start("ShuffleService/OpenWindow");
   v1::OpenWindowRequest request;
   request.set_size(options.window_size);
   v1::OpenWindowResponse response;
-  SHUFFLED_TRY(window->call->write(request));
-  SHUFFLED_TRY(window->call->read(response));
+  SHUFFLED_TRY(window->call->write(request, patience));
+  SHUFFLED_TRY(window->call->read(response, patience));
 
   // The window socket is beside the real one, not beside a link to it.
   std::error_code unresolved;
   const std::filesystem::path real = std::filesystem::read_symlink(options.socket, unresolved);
   const auto socket = connect_unix(
       window_socket_of(unresolved ? options.socket : options.socket.parent_path() / real),
-      patience_of(options));
+      patience.longest_silence());
   SHUFFLED_TRY(socket);
   if (::send(socket->get(), response.ticket().data(), response.ticket().size(), MSG_NOSIGNAL) < 0) {
     return fail_errno(errno, "cannot send the window's ticket");
@@ -53,7 +54,8 @@ std::unique_ptr<Call> IdleCalls::take() {
 void IdleCalls::put(std::unique_ptr<Call> call) {
   constexpr std::size_t kMostIdleCalls = 32;
   const Lock lock(mutex_);
-  if (calls_.size() < kMostIdleCalls) calls_.push_back(std::move(call));
+  calls_.push_back(std::move(call));
+  if (calls_.size() > kMostIdleCalls) calls_.pop_front();
 }
 
 Result<MutableBytes> Window::bytes_of(const v1::Region& region) const {
@@ -64,58 +66,56 @@ Result<MutableBytes> Window::bytes_of(const v1::Region& region) const {
   return all.subspan(region.offset(), region.length());
 }
 
-Result<std::shared_ptr<Channel>> Connector::channel() {
-  const Clock::time_point asked_at = Clock::now();
+Result<std::shared_ptr<Channel>> Connector::channel(const Patience& patience) {
+  if (const Lock lock(mutex_); session_.channel && !session_.channel->is_broken()) {
+    return session_.channel;
+  }
+  auto channel = Channel::connect(options_, patience);
+  SHUFFLED_TRY(channel);
   const Lock lock(mutex_);
-  SHUFFLED_TRY(connect(asked_at));
+  if (!session_.channel || session_.channel->is_broken()) {
+    session_ = {std::move(*channel)};
+    next_window_attempt_ = {};
+  }
   return session_.channel;
 }
 
-Result<Session> Connector::session() {
-  const Clock::time_point asked_at = Clock::now();
+Result<Session> Connector::session(Patience& patience) {
+  const auto current = channel(patience);
+  SHUFFLED_TRY(current);
+  Channel& channel = **current;
+  for (;;) {
+    {
+      const Lock lock(mutex_);
+      if (!options_.use_window || session_.window ||
+          Patience::Clock::now() < next_window_attempt_) {
+        return session_;
+      }
+      if (!std::exchange(is_opening_window_, true)) break;
+    }
+    const auto [started, heard] = std::pair(Patience::Clock::now(), channel.times_heard());
+    std::this_thread::sleep_for(2ms);
+    SHUFFLED_TRY(
+        patience.note_wait(Patience::Clock::now() - started, heard != channel.times_heard()));
+  }
+  const auto window = open_window(channel, options_, patience);
   const Lock lock(mutex_);
-  SHUFFLED_TRY(connect(asked_at));
-  if (options_.use_window && !session_.window && Clock::now() >= next_window_attempt_) {
+  is_opening_window_ = false;
+  if (!window && window.error().was_waited_out) return Failure(window.error());
+  if (session_.channel == *current) {
     // Every call works without a window, so a refusal only costs speed until the next attempt.
-    const auto window = open_window(*session_.channel, options_);
-    if (!window && window.error().was_waited_out) return note(window.error());
     session_.window = window.value_or(nullptr);
-    next_window_attempt_ = Clock::now() + std::chrono::seconds(5);
+    next_window_attempt_ = Patience::Clock::now() + 5s;
   }
   return session_;
 }
 
-Failure Connector::note(const Error& error) {
-  if (error.was_waited_out) {
-    gave_up_at_ = Clock::now();
-    given_up_ = error;
-  }
-  return Failure(error);
-}
-
-Status Connector::connect(Clock::time_point asked_at) {
-  if (gave_up_at_ > asked_at) return Failure(given_up_);
-  if (session_.channel && !session_.channel->is_broken()) return {};
-  auto channel = Channel::connect(options_);
-  if (!channel) return note(channel.error());
-  session_ = {std::move(*channel)};
-  next_window_attempt_ = {};
-  return {};
-}
-
-bool Retries::pause_after(const Error& error) {
-  if (error.code != Code::kUnavailable || error.scope == Scope::kLocation || error.was_waited_out) {
-    return false;
-  }
-  if (attempts_++ == 0) {
-    first_failure_ = Clock::now();
-    if (error.scope == Scope::kLocalDaemon) return true;
-  }
-  const Clock::duration left = first_failure_ + limit_ - Clock::now();
-  if (left <= Clock::duration::zero()) return false;
-  std::this_thread::sleep_for(
-      std::min<Clock::duration>(left, std::chrono::milliseconds(20 << std::min(attempts_, 5))));
-  return true;
+void Connector::tell(const std::string& method, const Message& request) {
+  Patience patience(options_, 1ms);
+  const auto current = channel(patience);
+  if (!current) return;
+  std::unique_ptr<Call> call = (*current)->start(method);
+  if (call->write(request, patience)) told_.put(std::move(call));
 }
 
 std::uint32_t milliseconds_in(std::chrono::milliseconds time) {

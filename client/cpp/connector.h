@@ -14,7 +14,8 @@
 
 namespace shuffled::client {
 
-// Calls that are between two fetches, or two outputs. Safe to use from any thread.
+// The last calls that were left open, as between two fetches or two outputs. Safe to use from any
+// thread.
 class IdleCalls {
  public:
   // Null if there is none.
@@ -53,47 +54,22 @@ class Connector {
   const Options& options() const { return options_; }
 
   // These connect again if the daemon was lost. The window is opened when it is first wanted.
-  Result<std::shared_ptr<Channel>> channel();
-  Result<Session> session();
+  Result<std::shared_ptr<Channel>> channel(const Patience& patience);
+  Result<Session> session(Patience& patience);
+
+  // Does not wait for the answer. The call is left open, so that even a frozen daemon finds it
+  // later.
+  void tell(const std::string& method, const Message& request);
 
  private:
-  Status connect(std::chrono::steady_clock::time_point asked_at) SHUFFLED_REQUIRES(mutex_);
-  Failure note(const Error& error) SHUFFLED_REQUIRES(mutex_);
-
   const Options options_;
+  IdleCalls told_;
+  // It is not held during a wait, so each thread keeps to its own time.
   Mutex mutex_;
   Session session_ SHUFFLED_GUARDED_BY(mutex_);
-  std::chrono::steady_clock::time_point next_window_attempt_ SHUFFLED_GUARDED_BY(mutex_);
-  // Threads that queued behind a wait for a frozen daemon share its outcome.
-  std::chrono::steady_clock::time_point gave_up_at_ SHUFFLED_GUARDED_BY(mutex_);
-  Error given_up_ SHUFFLED_GUARDED_BY(mutex_);
+  bool is_opening_window_ SHUFFLED_GUARDED_BY(mutex_) = false;
+  Patience::Clock::time_point next_window_attempt_ SHUFFLED_GUARDED_BY(mutex_);
 };
-
-// Paces the attempts of one call while the local daemon or a disk is away. The daemon itself waits
-// for other nodes.
-class Retries {
- public:
-  explicit Retries(std::chrono::milliseconds limit) : limit_(limit) {}
-
-  // Sleeps and returns true if another attempt is due. A lost local daemon always gets one at
-  // once, because an idle connection does not notice a restart until it is used.
-  bool pause_after(const Error& error);
-  // The call has made progress.
-  void reset() { attempts_ = 0; }
-
- private:
-  std::chrono::milliseconds limit_;
-  int attempts_ = 0;
-  std::chrono::steady_clock::time_point first_failure_;
-};
-
-template <typename Attempt>
-auto with_retries(const Options& options, Attempt attempt) {
-  for (Retries retries(options.retry_for);;) {
-    auto result = attempt();
-    if (result || !retries.pause_after(result.error())) return result;
-  }
-}
 
 v1::App to_proto(const App& app);
 // For a request's field of 32 bits.

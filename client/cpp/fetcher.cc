@@ -1,23 +1,15 @@
 #include <algorithm>
 
 #include "client/cpp/batch_reader.h"
-#include "client/cpp/streams.h"
+#include "client/cpp/connector.h"
 #include "proto/convert.h"
 
 namespace shuffled::client {
 namespace {
 
-using std::chrono::milliseconds;
-
-// The daemon enforces a fetch's timeout, and knows whom to blame, so it gets a little longer.
-milliseconds patience_for(const FetchRequest& request) {
-  return request.timeout > milliseconds(0) ? request.timeout + kLeastSilence : milliseconds(0);
-}
-
-milliseconds retry_limit(const Options& options, const FetchRequest& request) {
-  return request.timeout > milliseconds(0) ? std::min(options.retry_for, request.timeout)
-                                           : options.retry_for;
-}
+// These keep a request well within a message, and within the daemon's memory for one fetch.
+constexpr std::size_t kMostMaps = 65'536;
+constexpr int kMostSources = 1024;
 
 class StreamFetcher : public Fetcher {
  public:
@@ -25,11 +17,57 @@ class StreamFetcher : public Fetcher {
       : connector_(std::move(connector)),
         request_(std::move(request)),
         reader_(request_),
-        retries_(retry_limit(connector_->options(), request_)) {}
+        patience_(connector_->options(), request_.timeout, true) {}
 
+  // Asks for as many of the maps that are left as one request holds.
+  Status open_next_request() {
+    is_finished_ = reader_.has_read_all();
+    if (is_finished_) return {};
+    first_map_ += std::exchange(map_count_, 0);
+    message_.Clear();
+    v1::FetchRequest::Start& start = *message_.mutable_start();
+    *start.mutable_app() = to_proto(request_.app);
+    start.set_shuffle_id(request_.shuffle.value());
+    start.set_partition_begin(request_.partitions.begin);
+    start.set_partition_end(request_.partitions.end);
+    start.set_timeout_ms(milliseconds_in(patience_.timeout()));
+    start.set_retry_for_ms(milliseconds_in(connector_->options().retry_for));
+    start.set_client_verifies(true);
+    std::size_t to_pass = first_map_;
+    for (const Source& source : request_.sources) {
+      const std::size_t from = std::min(to_pass, source.maps.size());
+      const std::size_t count = std::min(source.maps.size() - from, kMostMaps - map_count_);
+      to_pass -= from;
+      if (count == 0 || start.sources_size() == kMostSources) continue;
+      v1::FetchRequest::Source& entry = *start.add_sources();
+      *entry.mutable_location() = shuffled::to_proto(source.location);
+      entry.mutable_map_ids()->Reserve(static_cast<int>(count));
+      for (const MapId map : std::span(source.maps).subspan(from, count))
+        entry.add_map_ids(map.value());
+      if (!source.commit_ids.empty()) {
+        const auto commits = std::span(source.commit_ids).subspan(from, count);
+        entry.mutable_commit_ids()->Assign(commits.begin(), commits.end());
+      }
+      map_count_ += count;
+    }
+    return patience_.retry([this] { return open(); });
+  }
+
+  Result<const Chunk*> next() override {
+    while (state_) {
+      auto chunk = reader_.next();
+      if (chunk && (*chunk != nullptr || is_finished_)) return chunk;
+      state_ = chunk ? load_batch() : ask_again(chunk.error());
+    }
+    call_.reset();
+    return Failure(state_.error());
+  }
+
+ private:
   // Asks for whatever has not been read yet.
   Status open() {
-    auto session = connector_->session();
+    call_.reset();
+    auto session = connector_->session(patience_);
     SHUFFLED_TRY(session);
     session_ = std::move(*session);
     response_.Clear();
@@ -37,103 +75,81 @@ class StreamFetcher : public Fetcher {
     releases_.Clear();
     call_ = session_.window ? session_.window->idle_fetches.take() : nullptr;
     if (!call_) call_ = session_.channel->start("ShuffleService/Fetch");
-    return call_->write(start_request());
+    message_.mutable_start()->set_window_id(session_.window_id());
+    return call_->write(message_, patience_);
   }
 
-  Result<const Chunk*> next() override {
-    while (state_) {
-      auto chunk = reader_.next();
-      if (chunk && (*chunk != nullptr || is_finished_)) return chunk;
-      state_ = chunk ? load_batch() : confirmed(chunk.error());
-      while (!state_ && retries_.pause_after(state_.error())) state_ = open();
-    }
-    call_.reset();
-    return Failure(state_.error());
-  }
-
- private:
-  // No daemon has seen the damage that this reader found. If they check the block too, they log it,
-  // and the error gets an id. The fetch fails either way.
-  Failure confirmed(Error found) {
-    if (found.code != Code::kDataLoss) return Failure(std::move(found));
-    daemon_verifies_ = true;
-    const Cursor& at = reader_.position();
-    Status checked = open();
-    for (bool is_in_block = true; checked && is_in_block;) {
-      checked = load_batch();
-      is_in_block = checked && next_batch_ > 0 &&
-                    from_proto(response_.batches(next_batch_ - 1).next()) <
-                        Cursor{at.map_index, at.partition + 1};
-    }
-    const bool is_same =
-        !checked && checked.error().code == found.code && checked.error().map_id == found.map_id;
-    return Failure(is_same ? checked.error() : std::move(found));
-  }
-
-  v1::FetchRequest start_request() const {
-    v1::FetchRequest message;
-    v1::FetchRequest::Start& start = *message.mutable_start();
-    *start.mutable_app() = to_proto(request_.app);
-    start.set_shuffle_id(request_.shuffle.value());
-    start.set_partition_begin(request_.partitions.begin);
-    start.set_partition_end(request_.partitions.end);
-    for (const Source& source : request_.sources) {
-      v1::FetchRequest::Source& entry = *start.add_sources();
-      *entry.mutable_location() = shuffled::to_proto(source.location);
-      entry.mutable_map_ids()->Reserve(static_cast<int>(source.maps.size()));
-      for (const MapId map : source.maps) entry.add_map_ids(map.value());
-      entry.mutable_commit_ids()->Assign(source.commit_ids.begin(), source.commit_ids.end());
-    }
-    start.set_window_id(session_.window_id());
-    *start.mutable_resume_at() = shuffled::to_proto(reader_.position());
-    start.set_timeout_ms(milliseconds_in(request_.timeout));
-    start.set_retry_for_ms(milliseconds_in(connector_->options().retry_for));
-    start.set_client_verifies(!daemon_verifies_);
-    return message;
+  // No daemon knows of a mismatch that is found here. One that finds it logs it, under an id.
+  Status ask_again(const Error& found) {
+    v1::FetchRequest::Start& start = *message_.mutable_start();
+    if (found.code != Code::kDataLoss || !start.client_verifies()) return Failure(found);
+    start.set_client_verifies(false);
+    const auto read = reader_.drop_batch();
+    start.mutable_skipped_checksums()->Assign(read.begin(), read.end());
+    return patience_.retry([this] { return open(); });
   }
 
   Status load_batch() {
-    while (next_batch_ == response_.batches_size()) {
-      if (response_.has_error()) return Failure(from_proto(response_.error()));
-      if (response_.complete()) return finish();
-      next_batch_ = 0;
-      SHUFFLED_TRY(release_regions());
-      SHUFFLED_TRY(call_->read(response_, patience_for(request_)));
+    v1::FetchRequest::Start& start = *message_.mutable_start();
+    if (next_batch_ > 0) {
+      *start.mutable_resume_at() = response_.batches(next_batch_ - 1).next();
+      start.clear_skipped_checksums();
     }
-    retries_.reset();
+    patience_.note_progress(true);
+    for (Status got = await_batch(); !got;
+         got = open().and_then([this] { return await_batch(); })) {
+      if (!patience_.pause_after(got.error())) return got;
+    }
+    if (next_batch_ == response_.batches_size()) return finish_request();
     const v1::Batch& batch = response_.batches(next_batch_++);
-    if (!batch.has_region() || !session_.window) return reader_.load(batch, bytes_of(batch.data()));
+    if (!batch.has_region() || !session_.window) {
+      return reader_.load(batch, bytes_of(batch.data()), first_map_);
+    }
     const auto bytes = session_.window->bytes_of(batch.region());
     SHUFFLED_TRY(bytes);
     releases_.add_released_offsets(batch.region().offset());
-    return reader_.load(batch, *bytes);
+    return reader_.load(batch, *bytes, first_map_);
+  }
+
+  // Or the end of the request.
+  Status await_batch() {
+    while (next_batch_ == response_.batches_size() && !response_.complete()) {
+      if (response_.has_error()) return Failure(from_proto(response_.error()));
+      next_batch_ = 0;
+      SHUFFLED_TRY(release_regions());
+      SHUFFLED_TRY(call_->read(response_, patience_));
+    }
+    return {};
   }
 
   Status release_regions() {
     if (releases_.released_offsets().empty()) return {};
-    Status written = call_->write(releases_);
+    Status written = call_->write(releases_, patience_);
     releases_.Clear();
     return written;
   }
 
-  Status finish() {
-    if (!reader_.has_read_all()) {
+  Status finish_request() {
+    if (message_.start().resume_at().map_index() != map_count_) {
       return fail(Code::kInternal, "the daemon ended the fetch before its last block");
     }
     // Every byte has been read and checked, so how the call ends no longer matters.
     if (session_.window && release_regions()) session_.window->idle_fetches.put(std::move(call_));
     call_.reset();
-    is_finished_ = true;
-    return {};
+    return open_next_request();
   }
 
   std::shared_ptr<Connector> connector_;
   FetchRequest request_;
   BatchReader reader_;
-  Retries retries_;
+  Patience patience_;
   Status state_;
   bool is_finished_ = false;
-  bool daemon_verifies_ = false;
+
+  // The request that is being answered, and which of all the maps it names.
+  v1::FetchRequest message_;
+  std::uint32_t first_map_ = 0;
+  std::uint32_t map_count_ = 0;
 
   Session session_;
   std::unique_ptr<Call> call_;
@@ -145,11 +161,16 @@ class StreamFetcher : public Fetcher {
 
 }  // namespace
 
-Result<std::unique_ptr<Fetcher>> start_fetch(std::shared_ptr<Connector> connector,
-                                             FetchRequest request) {
-  const Options& options = connector->options();
-  auto fetcher = std::make_unique<StreamFetcher>(std::move(connector), std::move(request));
-  SHUFFLED_TRY(with_retries(options, [&] { return fetcher->open(); }));
+Result<std::unique_ptr<Fetcher>> Client::fetch(FetchRequest request) const {
+  for (const Source& source : request.sources) {
+    if (!source.commit_ids.empty() && source.commit_ids.size() != source.maps.size()) {
+      return fail(Code::kInvalidArgument, "a source has {} maps and {} commit ids",
+                  source.maps.size(), source.commit_ids.size());
+    }
+  }
+  if (request.partitions.begin == request.partitions.end) request.sources.clear();
+  auto fetcher = std::make_unique<StreamFetcher>(connector_, std::move(request));
+  SHUFFLED_TRY(fetcher->open_next_request());
   return fetcher;
 }
 

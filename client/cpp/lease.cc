@@ -12,10 +12,6 @@ namespace shuffled::client {
 namespace {
 
 using std::chrono::milliseconds;
-using Clock = std::chrono::steady_clock;
-
-// Long enough to be no limit, and short enough to add to a clock.
-constexpr milliseconds kCentury = std::chrono::years(100);
 
 v1::AcquireRequest message_for(const LeaseRequest& request) {
   v1::AcquireRequest message;
@@ -31,16 +27,6 @@ v1::AcquireRequest message_for(const LeaseRequest& request) {
   message.set_label(request.label);
   message.mutable_environment()->insert(request.environment.begin(), request.environment.end());
   return message;
-}
-
-Status ask(Connector& connector, const v1::AcquireRequest& request, v1::AcquireResponse& grant) {
-  const auto channel = connector.channel();
-  SHUFFLED_TRY(channel);
-  const std::unique_ptr<Call> call = (*channel)->start("LeaseService/Acquire");
-  SHUFFLED_TRY(call->write(request));
-  // The daemon keeps the time of a wait, and knows why it was in vain, so it gets a little longer.
-  return call->read(
-      grant, request.wait() ? milliseconds(request.timeout_ms()) + kLeastSilence : milliseconds(0));
 }
 
 Result<bool> send_release(Connector& connector, const std::string& id) {
@@ -97,19 +83,22 @@ Result<Lease> Client::acquire(const LeaseRequest& request) const {
     return fail(Code::kInvalidArgument, "a lease follows a process or a time limit, not both");
   }
   v1::AcquireRequest message = message_for(request);
-  const Clock::time_point deadline = Clock::now() + std::min(request.timeout, kCentury);
   auto grant = std::make_unique<v1::AcquireResponse>();
-  for (Retries retries(connector_->options().retry_for);;) {
-    const Clock::time_point started = Clock::now();
-    message.set_timeout_ms(
-        std::max(std::chrono::ceil<milliseconds>(deadline - started), milliseconds(1)).count());
-    const Status granted = ask(*connector_, message, *grant);
-    if (granted) return Lease(connector_, std::move(grant));
-    // Each restart during a long wait gets its own time for retries.
-    if (Clock::now() - started > milliseconds(100)) retries.reset();
-    const bool is_late = message.wait() && Clock::now() > deadline;
-    if (is_late || !retries.pause_after(granted.error())) return Failure(granted.error());
+  Patience patience(connector_->options(), request.timeout, message.wait());
+  const auto deadline = Patience::Clock::now() + patience.timeout();
+  const auto granted = patience.retry([&] {
+    const auto left = std::chrono::ceil<milliseconds>(deadline - Patience::Clock::now());
+    message.set_timeout_ms(std::max(left, milliseconds(1)).count());
+    return exchange(*connector_, "LeaseService/Acquire", message, *grant, patience);
+  });
+  if (granted) return Lease(connector_, std::move(grant));
+  // Unless the daemon refused, it may have granted the lease just as the wait was given up.
+  if (granted.error().scope != Scope::kRequest) {
+    v1::ReleaseRequest release;
+    release.set_token(message.token());
+    connector_->tell("LeaseService/Release", release);
   }
+  return Failure(granted.error());
 }
 
 Result<bool> Client::release_lease(const std::string& id) const {

@@ -2,7 +2,7 @@
 #include <cstring>
 #include <deque>
 
-#include "client/cpp/streams.h"
+#include "client/cpp/connector.h"
 #include "common/checksum.h"
 #include "common/random.h"
 #include "proto/convert.h"
@@ -14,23 +14,38 @@ namespace {
 constexpr int kMaxPiecesInRegion = 4096;
 constexpr int kMaxPiecesInline = 1024;
 
+// What all attempts at one output share. By the token, the daemon knows a commit that landed late.
+struct Attempts {
+  Attempts(std::shared_ptr<Connector> through, const App& app, ShuffleId shuffle, MapId map,
+           std::uint32_t partition_count)
+      : connector(std::move(through)) {
+    *begin.mutable_app() = to_proto(app);
+    begin.set_shuffle_id(shuffle.value());
+    begin.set_map_id(map.value());
+    begin.set_partition_count(partition_count);
+    begin.set_first_attempt_unix_micros(std::chrono::system_clock::now().time_since_epoch() /
+                                        std::chrono::microseconds(1));
+  }
+
+  std::shared_ptr<Connector> connector;
+  v1::PublishRequest::Begin begin;
+  std::array<char, 16> token = random_value<std::array<char, 16>>();
+  Patience patience{connector->options()};
+};
+
 class StreamPublisher : public Publisher {
  public:
-  StreamPublisher(std::shared_ptr<Connector> connector, v1::PublishRequest::Begin begin)
-      : connector_(std::move(connector)),
-        begin_(std::move(begin)),
-        token_(random_value<std::array<char, 16>>()) {}
+  explicit StreamPublisher(std::shared_ptr<Attempts> attempts)
+      : attempts_(std::move(attempts)), begin_(attempts_->begin), patience_(attempts_->patience) {}
 
   Status open() {
-    v1::PublishRequest request;
-    *request.mutable_begin() = begin_;
-    // Any later attempt is a retry.
-    begin_.set_first_attempt_unix_micros(began_.time_since_epoch() / std::chrono::microseconds(1));
-    auto session = connector_->session();
+    auto session = attempts_->connector->session(patience_);
     SHUFFLED_TRY(session);
     session_ = std::move(*session);
     call_ = session_.window ? session_.window->idle_publishes.take() : nullptr;
     if (!call_) call_ = session_.channel->start("ShuffleService/Publish");
+    v1::PublishRequest request;
+    *request.mutable_begin() = begin_;
     request.mutable_begin()->set_window_id(session_.window_id());
     request.mutable_begin()->set_keep_call(session_.window != nullptr);
     unanswered_ = 0;
@@ -57,17 +72,17 @@ class StreamPublisher : public Publisher {
     SHUFFLED_TRY(state_);
     if (output_) return *output_;
     seal_append();
-    pending_.mutable_commit()->set_token(token_.data(), token_.size());
+    pending_.mutable_commit()->set_token(attempts_->token.data(), attempts_->token.size());
     pending_.mutable_commit()->set_size(size_);
     Result<Output> outcome = send(pending_).and_then([this] { return read_output(); });
-    if (!outcome && outcome.error().code == Code::kUnavailable && !outcome.error().was_waited_out) {
-      outcome = with_retries(connector_->options(), [this] { return repeat_commit(); });
+    if (!outcome && patience_.pause_after(outcome.error(), {Code::kUnavailable})) {
+      outcome = patience_.retry([this] { return repeat_commit(); });
     }
     if (!outcome) return end(outcome.error());
     if (is_call_kept_ && session_.window) {
       session_.window->idle_publishes.put(std::move(call_));
     } else {
-      std::ignore = call_->finish();
+      std::ignore = call_->finish(patience_);
     }
     return output_.emplace(std::move(*outcome));
   }
@@ -126,6 +141,7 @@ class StreamPublisher : public Publisher {
     if (used_ > 0) {
       seal_append();
       SHUFFLED_TRY(send(pending_));
+      patience_.note_progress(false);
       pending_.mutable_append()->Clear();
       used_ = 0;
     }
@@ -146,13 +162,14 @@ class StreamPublisher : public Publisher {
 
   Status send(const v1::PublishRequest& request) {
     if (session_.window || request.has_begin() || request.has_commit()) ++unanswered_;
-    return call_->write(request);
+    return call_->write(request, patience_);
   }
 
   Result<v1::PublishResponse> read_answer() {
     v1::PublishResponse response;
-    SHUFFLED_TRY(call_->read(response));
+    SHUFFLED_TRY(call_->read(response, patience_));
     if (response.has_error()) return Failure(from_proto(response.error()));
+    patience_.note_progress(false);
     --unanswered_;
     if (session_.window) {
       regions_.insert(regions_.end(), response.regions().begin(), response.regions().end());
@@ -171,7 +188,7 @@ class StreamPublisher : public Publisher {
 
   // The answer was lost. With the same token and no bytes, this succeeds if the commit took effect.
   Result<Output> repeat_commit() {
-    const auto channel = connector_->channel();
+    const auto channel = attempts_->connector->channel(patience_);
     SHUFFLED_TRY(channel);
     call_ = (*channel)->start("ShuffleService/Publish");
     *pending_.mutable_begin() = begin_;
@@ -180,10 +197,9 @@ class StreamPublisher : public Publisher {
     return read_output();
   }
 
-  std::shared_ptr<Connector> connector_;
-  v1::PublishRequest::Begin begin_;
-  std::array<char, 16> token_;
-  std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
+  std::shared_ptr<Attempts> attempts_;
+  const v1::PublishRequest::Begin& begin_;
+  Patience& patience_;
   Session session_;
   std::unique_ptr<Call> call_;
   bool is_call_kept_ = false;
@@ -202,14 +218,31 @@ class StreamPublisher : public Publisher {
   std::optional<Output> output_;
 };
 
+Result<std::unique_ptr<Publisher>> start_attempt(const std::shared_ptr<Attempts>& attempts) {
+  auto publisher = std::make_unique<StreamPublisher>(attempts);
+  SHUFFLED_TRY(attempts->patience.retry([&] { return publisher->open(); }));
+  return publisher;
+}
+
 }  // namespace
 
-Result<std::unique_ptr<Publisher>> start_publish(std::shared_ptr<Connector> connector,
-                                                 v1::PublishRequest::Begin begin) {
-  const Options& options = connector->options();
-  auto publisher = std::make_unique<StreamPublisher>(std::move(connector), std::move(begin));
-  SHUFFLED_TRY(with_retries(options, [&] { return publisher->open(); }));
-  return publisher;
+Result<std::unique_ptr<Publisher>> Client::publish(const App& app, ShuffleId shuffle, MapId map,
+                                                   std::uint32_t partition_count) const {
+  return start_attempt(std::make_shared<Attempts>(connector_, app, shuffle, map, partition_count));
+}
+
+Result<Output> Client::publish(const App& app, ShuffleId shuffle, MapId map,
+                               std::uint32_t partition_count, const Content& content) const {
+  const auto attempts = std::make_shared<Attempts>(connector_, app, shuffle, map, partition_count);
+  for (;;) {
+    auto output = start_attempt(attempts).and_then([&](const auto& publisher) {
+      return content(*publisher).and_then([&] { return publisher->commit(); });
+    });
+    if (output || !attempts->patience.pause_after(output.error(),
+                                                  {Code::kAborted, Code::kResourceExhausted})) {
+      return output;
+    }
+  }
 }
 
 }  // namespace shuffled::client

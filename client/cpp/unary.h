@@ -8,25 +8,29 @@
 
 namespace shuffled::client {
 
-// Sends one request and reads one response. The call is left open.
+// One attempt at sending a request and reading its response. The call is left open.
 inline Result<std::unique_ptr<Call>> exchange(Connector& connector, const std::string& method,
                                               const Message& request, Message& response,
-                                              bool is_unary) {
-  return with_retries(connector.options(), [&]() -> Result<std::unique_ptr<Call>> {
-    const auto channel = connector.channel();
-    SHUFFLED_TRY(channel);
-    std::unique_ptr<Call> call = (*channel)->start(method);
-    SHUFFLED_TRY(call->write(request));
-    SHUFFLED_TRY(call->read(response));
-    if (is_unary) SHUFFLED_TRY(call->finish());
-    return call;
-  });
+                                              Patience& patience) {
+  const auto channel = connector.channel(patience);
+  SHUFFLED_TRY(channel);
+  std::unique_ptr<Call> call = (*channel)->start(method);
+  SHUFFLED_TRY(call->write(request, patience));
+  SHUFFLED_TRY(call->read(response, patience));
+  return call;
 }
 
+// With `is_shared`, the request holds the client's timeout.
 template <typename Response>
-Result<Response> unary(Connector& connector, const std::string& method, const Message& request) {
+Result<Response> unary(Connector& connector, const std::string& method, const Message& request,
+                       bool is_shared = false) {
+  Patience patience(connector.options(), {}, is_shared);
   Response response;
-  SHUFFLED_TRY(exchange(connector, method, request, response, true));
+  SHUFFLED_TRY(patience.retry([&] {
+    return exchange(connector, method, request, response, patience).and_then([&](const auto& call) {
+      return call->finish(patience);
+    });
+  }));
   return response;
 }
 

@@ -91,6 +91,7 @@ Task<Status> attach_app(Node& node, std::shared_ptr<Stream> stream) {
   v1::AttachAppResponse response;
   response.set_idle_timeout_seconds(pin->idle_timeout().count());
   *response.mutable_location() = to_proto(node.location());
+  response.set_app_id(app->id());
   const Status answered = co_await stream->write(response);
   SHUFFLED_CO_TRY(answered);
   co_return co_await stream->wait_for_end(request);
@@ -101,6 +102,14 @@ Task<Status> remove(Context context, const v1::RemoveRequest& request,
   Node& node = context.node;
   const auto app = target_of(node, context.caller, request);
   SHUFFLED_CO_TRY(app);
+  if (std::ranges::count(request.expected_app_ids(), app->id()) !=
+      request.expected_app_ids_size()) {
+    co_return fail(
+        Code::kInvalidArgument,
+        "an output is of another app than this '{}', with another name, secret or uid; to "
+        "name only its node, pass its location",
+        app->name);
+  }
   auto remote = remote_locations(node, request.locations());
   SHUFFLED_CO_TRY(remote);
   std::optional<ShuffleId> shuffle;

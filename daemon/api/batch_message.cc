@@ -1,5 +1,6 @@
 #include "daemon/api/batch_message.h"
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -12,6 +13,15 @@ namespace {
 Failure damaged_table() {
   return fail(Code::kInternal,
               "a batch's piece table was damaged on its way, or overwritten in the window");
+}
+
+Failure published_anew(const FetchPlan& plan, const Fetch::Batch& batch, std::size_t map_index) {
+  const MapId map{plan.map_ids[map_index]};
+  return Failure(
+      Error{Code::kNotFound, Scope::kOutput,
+            std::format("map {} of shuffle {}: it was published anew while it was being read",
+                        map.value(), plan.shuffle.value()),
+            *batch.source, map});
 }
 
 }  // namespace
@@ -53,6 +63,37 @@ Status describe_batch(const FetchPlan& plan, const Fetch::Batch& batch, bool ver
   } else {
     message.set_data(batch.space->take_heap());
     message.mutable_data()->resize(layout.data_size);
+  }
+  return {};
+}
+
+Status skip_pieces(const FetchPlan& plan, const Fetch::Batch& batch,
+                   std::vector<std::uint32_t>& skipped, v1::Batch& message) {
+  const int count = std::min(static_cast<int>(skipped.size()), message.checksums_size());
+  std::size_t size = 0;
+  for (int piece = 0; piece < count; ++piece) {
+    if (message.checksums(piece) != skipped[piece]) {
+      return published_anew(plan, batch, message.map_indexes(piece));
+    }
+    size += message.lengths(piece);
+  }
+  skipped.erase(skipped.begin(), skipped.begin() + count);
+  if (!skipped.empty() && batch.layout.next.map_index == plan.map_ids.size()) {
+    return published_anew(plan, batch, plan.map_ids.size() - 1);
+  }
+  for (auto* column : {message.mutable_map_indexes(), message.mutable_partitions(),
+                       message.mutable_lengths(), message.mutable_checksums()}) {
+    column->erase(column->begin(), column->begin() + count);
+  }
+  if (message.lengths().empty()) {
+    message.clear_payload();
+  } else if (message.has_region()) {
+    // A region is released by its offset, so it is the bytes that move.
+    std::byte* const bytes = batch.space->buffer().bytes.data();
+    message.mutable_region()->set_length(batch.layout.data_size - size);
+    std::memmove(bytes, bytes + size, message.region().length());
+  } else {
+    message.mutable_data()->erase(0, size);
   }
   return {};
 }

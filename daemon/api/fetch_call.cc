@@ -116,6 +116,13 @@ class FetchCall {
     const auto account = node_.store.accounts().of_app(plan->app, stream_.caller().uid);
     const Fetch::Parts parts{node_.store,      node_.peers,    node_.disk,
                              *account->memory, node_.counters, node_.batch_size};
+    const auto& skipped = request.start().skipped_checksums();
+    auto memory = skipped.empty() ? Reservation()
+                                  : account->memory->reserve(skipped.size() * sizeof(std::uint32_t),
+                                                             "another fetch");
+    SHUFFLED_TRY(memory);
+    skipped_memory_ = std::move(*memory);
+    skipped_ = std::vector(skipped.begin(), skipped.end());
     auto fetch = Fetch::start(parts, stream_.loop(), std::move(*plan));
     SHUFFLED_TRY(fetch);
     fetch_ = std::move(*fetch);
@@ -168,6 +175,13 @@ class FetchCall {
       SHUFFLED_CO_TRY(batch);
       v1::Batch message;
       SHUFFLED_CO_TRY(describe_batch(fetch_->plan(), *batch, verify_, message));
+      if (!skipped_.empty())
+        SHUFFLED_CO_TRY(skip_pieces(fetch_->plan(), *batch, skipped_, message));
+      // The client would resume from its cursor, with pieces still to skip.
+      if (!skipped_.empty()) {
+        fetch_->release(batch->space);
+        continue;
+      }
       if (!message.has_region()) done_once_sent.push_back(batch->space);
       size += message.data().size() + (batch->layout.piece_count + 2) * sizeof(PieceRow);
       *response.add_batches() = std::move(message);
@@ -216,6 +230,9 @@ class FetchCall {
   std::shared_ptr<Fetch> fetch_;
   std::uint64_t fetch_id_ = 0;
   bool verify_ = true;
+  // The checksums of the pieces that are still to be left out.
+  std::vector<std::uint32_t> skipped_;
+  Reservation skipped_memory_;
   // Why the call takes no more fetches.
   std::optional<Error> ended_;
   Signal changed_;

@@ -13,36 +13,14 @@ import pytest
 import shuffled_client
 from shuffled_client import Location, Output, Scope
 
-SIZES = [0, 1, 100, 65535, 65536, 65537, 0, 3_000_000, 20_000_000, 0]
 
-
-def blocks_of(map_id, sizes=SIZES):
+def blocks_of(map_id, sizes):
     source = random.Random(map_id)
     return [source.randbytes(size) for size in sizes]
 
 
 def data_of(blocks):
     return [block.data for block in blocks]
-
-
-@pytest.mark.parametrize("window_size", [None, 256 << 10, 0])
-def test_blocks_come_back_in_the_order_asked_for(daemon, other, window_size):
-    with shuffled_client.connect(daemon.socket, window_size=window_size) as client:
-        shuffle = client.app("etl").shuffle(0)
-        writers = {5: shuffle, 2**64 - 1: other, 0: shuffle}
-        outputs = [writer.publish(map_id, blocks_of(map_id)) for map_id, writer in writers.items()]
-        outputs = pickle.loads(pickle.dumps(outputs))
-        assert list(shuffle.fetch(outputs, range(len(SIZES)))) == [
-            (map_id, partition, data)
-            for map_id in writers
-            for partition, data in enumerate(blocks_of(map_id))
-        ]
-        assert data_of(shuffle.fetch(outputs, 6)) == [b""] * 3
-        assert list(shuffle.fetch([], 0)) == []
-    traffic = daemon.json("status")["traffic"]
-    if window_size is None:
-        assert traffic["window_bytes"] > 50 * traffic["inline_bytes"]
-    assert (traffic["window_bytes"] == 0) == (window_size == 0)
 
 
 def test_a_writer_takes_any_buffer_in_any_order(shuffle):
@@ -60,6 +38,14 @@ def test_a_writer_takes_any_buffer_in_any_order(shuffle):
     assert rest == [b"0.%d,1.%d,2.%d," % (number, number, number) for number in range(1, 3000)]
 
 
+def test_a_fetch_that_is_dropped_ends(shuffle, daemon, eventually):
+    fetch = shuffle.fetch([shuffle.publish(0, [bytes(1_000_000)] * 30)], range(30))
+    next(fetch)
+    assert daemon.json("status")["open"]["fetches"] == 1
+    del fetch
+    eventually(lambda: daemon.json("status")["open"]["fetches"] == 0)
+
+
 def test_a_large_block_comes_in_chunks(shuffle):
     block = os.urandom(40 << 20)
     chunks = list(shuffle.fetch_chunks([shuffle.publish(0, [block])], 0))
@@ -75,19 +61,6 @@ def test_held_data_outlives_the_window(daemon):
         outputs = [shuffle.publish(map_id, blocks_of(map_id, sizes)) for map_id in range(2)]
         held = [list(shuffle.fetch([output], range(50))) for output in outputs]
     assert list(map(data_of, held)) == [blocks_of(0, sizes), blocks_of(1, sizes)]
-
-
-def test_one_thread_interleaves_fetches_and_a_publish(shuffle, daemon, eventually):
-    blocks = blocks_of(0, [1_000_000] * 30)
-    output = shuffle.publish(0, blocks)
-    fetches = [shuffle.fetch([output], range(30)) for _ in range(20)]
-    with shuffle.writer(1, 30) as writer:
-        for partition in range(20):
-            assert {next(fetch).data for fetch in fetches} == {blocks[partition]}
-            writer.write(partition, blocks[partition])
-        assert data_of(shuffle.fetch([writer.commit()], range(20))) == blocks[:20]
-    del fetches
-    eventually(lambda: daemon.json("status")["open"]["fetches"] == 0)
 
 
 def round_trip(shuffle, map_id):
@@ -154,6 +127,7 @@ def test_errors_are_typed_and_can_be_pickled(shuffle, other):
         next(fetch)
     error = pickle.loads(pickle.dumps(missing.value))
     assert (error.scope, error.location, error.map_id) == (Scope.OUTPUT, output.location, 8)
+    assert error.id == missing.value.id != ""
 
 
 @pytest.mark.parametrize(
@@ -220,8 +194,9 @@ def test_an_output_names_one_commit(shuffle, other):
 
 
 def test_a_removal_refuses_the_outputs_of_another_shuffle_or_app(client, shuffle, other):
-    shuffles = [other, other.app.shuffle(1), client.app("else").shuffle(0)]
-    own, sibling, stranger = outputs = [one.publish(0, [b"kept"]) for one in shuffles]
+    strangers = [client.app("else"), client.app("etl", secret="hush")]
+    shuffles = [other, other.app.shuffle(1), *(app.shuffle(0) for app in strangers)]
+    own, sibling, stranger, namesake = outputs = [one.publish(0, [b"kept"]) for one in shuffles]
     with pytest.raises(shuffled_client.AlreadyExistsError) as lost:
         shuffles[1].publish(0, [b"late"])
     for remover, wrong in [
@@ -229,6 +204,8 @@ def test_a_removal_refuses_the_outputs_of_another_shuffle_or_app(client, shuffle
         (shuffle, lost.value.winner),
         (shuffle, stranger),
         (shuffle.app, stranger),
+        (shuffle, namesake),
+        (shuffle.app, namesake),
     ]:
         with pytest.raises(shuffled_client.InvalidArgumentError, match="pass its location"):
             remover.remove([own, pickle.loads(pickle.dumps(wrong))])

@@ -1,4 +1,4 @@
-"""Restarts, silence, damage and Ctrl-C."""
+"""Removals, full disks, Ctrl-C and local clusters. tests/contract has what all clients share."""
 
 import os
 import signal
@@ -14,59 +14,7 @@ import shuffled_client
 from shuffled_client import Scope
 from tools.cluster import BIN
 
-BLOCKS = [os.urandom(1 << 20) * 12 for _ in range(10)]
-
-
-def restart(daemon):
-    daemon.stop(signal.SIGKILL)
-    daemon.start()
-
-
-@pytest.mark.parametrize("reader", ["shuffle", "other"])
-def test_a_fetch_goes_on_after_restarts(daemon, shuffle, reader, request):
-    output = shuffle.publish(0, BLOCKS)
-    read = []
-    for block in request.getfixturevalue(reader).fetch([output], range(10)):
-        read.append(block.data)
-        if block.partition in {0, 4}:
-            restart(daemon)
-    assert read == BLOCKS
-
-
-def test_a_publish_starts_again_and_a_writer_says_that_it_cannot(daemon, shuffle):
-    attempts = []
-
-    def write(writer):
-        attempts.append(writer)
-        writer.write(0, BLOCKS[0])
-        if len(attempts) == 1:
-            restart(daemon)
-        writer.write(0, BLOCKS[1])
-
-    output = shuffle.publish_with(0, 1, write)
-    assert len(attempts) == 2
-    assert next(shuffle.fetch([output], 0)).data == BLOCKS[0] + BLOCKS[1]
-
-    writer = shuffle.writer(1, 1)
-    writer.write(0, BLOCKS[0])
-    restart(daemon)
-    with pytest.raises(shuffled_client.AbortedError):
-        writer.commit()
-    assert daemon.json("status")["stored"]["outputs"] == 1
-
-
-@pytest.mark.parametrize("window_size", [None, 0])
-def test_a_publish_does_not_bring_a_removed_shuffle_back(daemon, window_size, eventually):
-    def write(writer):
-        writer.write(0, BLOCKS[0])
-        daemon.ctl("rm", "--app", "etl")
-        writer.write(0, BLOCKS[1])
-
-    with shuffled_client.connect(daemon.socket, window_size=window_size) as client:
-        with pytest.raises(shuffled_client.AbortedError, match="removed"):
-            client.app("etl").shuffle(0).publish_with(0, 1, write)
-        eventually(lambda: daemon.json("status")["open"]["publishes"] == 0)
-    assert daemon.json("status")["stored"]["outputs"] == 0
+BLOCKS = [os.urandom(1 << 20) * 12 for _ in range(3)]
 
 
 @pytest.mark.parametrize("size", [10, 20_000_000], ids=["unsent", "sent"])
@@ -80,7 +28,8 @@ def test_a_retry_does_not_bring_a_removed_shuffle_back(daemon, shuffle, other, s
         writer.write(0, bytes(size))
         if len(attempts) == 1:
             (other if what == "shuffle" else other.app).remove([place])
-            restart(daemon)
+            daemon.stop(signal.SIGKILL)
+            daemon.start()
         writer.write(0, bytes(size))
 
     with pytest.raises(shuffled_client.AbortedError, match="removed") as caught:
@@ -107,11 +56,6 @@ def test_a_publish_that_is_larger_than_the_disk_is_refused_once(start, connect, 
         shuffle.publish_with(0, 1, write)
     assert len(attempts) == 1
     assert [block.data for block in shuffle.fetch([shuffle.publish(0, [b"fits"])], 0)] == [b"fits"]
-
-
-def test_a_missing_daemon_is_named(work):
-    with pytest.raises(shuffled_client.UnavailableError, match=f"{work}/none.*is shuffled running"):
-        shuffled_client.connect(work / "none")
 
 
 def test_ctrl_c_ends_a_wait_and_the_client_goes_on(daemon, shuffle):
@@ -149,19 +93,6 @@ def test_closing_the_client_ends_other_threads_calls(daemon, client):
         waits = [pool.submit(client.status) for _ in range(3)]
         threading.Timer(0.3, client.close).start()
         assert {type(wait.exception(30)) for wait in waits} == {shuffled_client.CancelledError}
-
-
-def test_a_damaged_block_is_never_handed_out(daemon, shuffle, other):
-    output = shuffle.publish(3, [b"good", BLOCKS[0]])
-    (segment,) = (daemon.data / "segments").iterdir()
-    with segment.open("r+b") as file:
-        file.seek(file.read().rindex(BLOCKS[0][-32:]))
-        file.write(b"damage")
-    fetch = other.fetch([output], range(2))
-    assert next(fetch).data == b"good"
-    with pytest.raises(shuffled_client.DataLossError, match=r"map 3 .* partition 1 ") as lost:
-        next(fetch)
-    assert (lost.value.scope, lost.value.map_id) == (Scope.OUTPUT, 3)
 
 
 def test_a_local_cluster_leaves_nothing_behind():

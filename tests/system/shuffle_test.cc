@@ -34,20 +34,6 @@ TEST_CASE("three daemons that first connect at the same moment complete an all-t
   for (const TestDaemon& daemon : daemons) CHECK(segments_in(daemon.data_directory()).empty());
 }
 
-TEST_CASE("blocks of no bytes, one byte, and one byte more than the window come back whole") {
-  const std::size_t window = GENERATE(kMinWindowBytes, 16 * kMiB);
-  const bool use_window = GENERATE(true, false);
-  CAPTURE(window, use_window);
-  const TestDaemon source;
-  const TestDaemon reader;
-  const client::Options options{.use_window = use_window, .window_size = window};
-  const std::vector<std::size_t> sizes{0, 1, window + 1, 0};
-  const Output output = publish(source.connect(options), 0, sizes);
-  CHECK(must(fetch_all(source.connect(options), {output}, sizes)) == 4);
-  CHECK(must(fetch_all(reader.connect(options), {output}, sizes)) == 4);
-  CHECK(reader.status().traffic().window_bytes() == (use_window ? window + 2 : 0));
-}
-
 TEST_CASE("a shuffle of ten times the memory budget comes back whole") {
   const TestDaemon source({"--memory", "32m"});
   const TestDaemon reader({"--memory", "32m"});
@@ -121,22 +107,6 @@ TEST_CASE("spilled pieces join their blocks in order, and many tiny blocks fit")
     }
   }
   CHECK(must(fetch_all(client, {must(publisher->commit())}, sizes)) == sizes.size());
-}
-
-TEST_CASE("an attached or renewed app outlives its idle timeout, and then expires") {
-  const TestDaemon holder({"--set", "apps.idle_timeout=2s"});
-  const TestDaemon driver;
-  const client::Client client = holder.connect();
-  const auto is_held = [&] { return must(client.apps()).apps_size() == 1; };
-  auto attachment = must(client.attach(kApp));
-  const std::vector locations{publish(client, 0, {10}).location};
-  CHECK_FALSE(eventually([&] { return !is_held(); }, std::chrono::seconds(3)));
-  attachment.reset();
-  const client::Client renewing = driver.connect();
-  CHECK_FALSE(
-      eventually([&] { return !must(renewing.renew(kApp, locations)).empty() || !is_held(); },
-                 std::chrono::seconds(3)));
-  CHECK(eventually([&] { return segments_in(holder.data_directory()).empty(); }));
 }
 
 }  // namespace shuffled::testing

@@ -60,3 +60,8 @@ def ask(connection: Connection, method: Method, request: Message, patience: Pati
         return call.receive()
     finally:
         call.close()
+
+
+def tell(connection: Connection, method: Method, request: Message) -> None:
+    """Does not wait. The call is left open, so that even a frozen daemon finds it later."""
+    connection.send(Stream(), method, request.SerializeToString(), True, Patience(0, 0))

@@ -221,7 +221,7 @@ class Connection:
                     if patience.wants_sign_of_life() and not self._is_probed:
                         self._change(self._probe)
                     if self.failure:
-                        patience.note_loss()
+                        patience.note_absence()
                         self.check()
                     if self._reader:
                         patience.wait(self.daemon, self._changed.wait)

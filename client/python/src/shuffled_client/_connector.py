@@ -60,9 +60,9 @@ class Connector:
     def __del__(self) -> None:
         self.close()
 
-    def patience(self, timeout: float | None = None, grace: float = 0) -> Patience:
+    def patience(self, timeout: float | None = None, is_shared: bool = False) -> Patience:
         """A call's own `timeout` takes the place of the client's."""
-        return Patience(self.options.retry_for, timeout or self.options.timeout, grace)
+        return Patience(self.options.retry_for, timeout or self.options.timeout, is_shared)
 
     def connection(self, patience: Patience) -> Connection:
         while True:
@@ -75,9 +75,6 @@ class Connector:
                 try:
                     self._connection = Connection(path)
                     return self._connection
-                except errors.UnavailableError:
-                    patience.note_loss()
-                    raise
                 except BlockingIOError:
                     pass
             patience.wait(f"the daemon at {path}", time.sleep)

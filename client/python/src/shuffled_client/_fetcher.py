@@ -12,7 +12,7 @@ from shuffled_client._api import Message
 from shuffled_client._call import Call
 from shuffled_client._connector import Connector
 from shuffled_client._keeper import Hold
-from shuffled_client._patience import GRACE_SECONDS, PASSING, Patience
+from shuffled_client._patience import PASSING, Patience
 from shuffled_client.errors import Scope
 from shuffled_client.values import Chunk, Location, Output
 
@@ -56,12 +56,9 @@ class Fetcher:
                 "client_verifies": True,
             }
         )
-        self._patience = connector.patience(timeout, GRACE_SECONDS)
+        self._patience = connector.patience(timeout, is_shared=True)
         # Blocks are numbered in the order of delivery. All before this one have been handed out.
         self._next_block = 0
-        self._mismatch: errors.DataLossError | None = None
-        # The checksums that must come again after a mismatch, up to the chunk that had it.
-        self._repeats: list[int] = []
         self._patience.run(self._open)
 
     def chunks(self) -> Generator[Chunk, None, None]:
@@ -75,7 +72,6 @@ class Fetcher:
                     self._patience.pause(failure)
                 except _FirstMismatchError:
                     self._call.close()
-                    self._request.start.client_verifies = False
                 self._patience.run(self._open)
         finally:
             if self._owns_call:
@@ -93,13 +89,13 @@ class Fetcher:
         self._call.send(self._request)
 
     def _read(self) -> Iterator[Chunk]:
+        start = self._request.start
         while True:
             response = self._call.receive()
             for batch in response.batches:
-                if self._mismatch and not self._is_same_again(batch):
-                    raise self._mismatch
                 yield from self._chunks_of(batch)
-                self._request.start.resume_at.CopyFrom(batch.next)
+                start.resume_at.CopyFrom(batch.next)
+                start.ClearField("skipped_checksums")
                 self._patience.note_progress(is_lasting=True)
             if response.HasField("error"):
                 raise errors.error_of(response.error)
@@ -108,9 +104,7 @@ class Fetcher:
                 self._call.send(_api.FETCH.request(released_offsets=read))
             if response.complete:
                 break
-        if self._mismatch and self._repeats:
-            raise self._mismatch
-        if self._request.start.resume_at.map_index != len(self._outputs):
+        if start.resume_at.map_index != len(self._outputs):
             raise errors.InternalError("the daemon ended the fetch early", Scope.LOCAL_DAEMON)
         if self._window:
             self._owns_call = False
@@ -132,27 +126,16 @@ class Fetcher:
             first, piece = piece, piece + len(list(pieces))
             start, position = position, position + sum(lengths[first:piece])
             number = block[0] * width + block[1] - first_partition
-            # A batch that is sent again after a failure begins with blocks that were handed out.
             if number < self._next_block:
-                continue
+                raise errors.InternalError("the daemon sent a block twice", Scope.LOCAL_DAEMON)
+            if number > self._next_block:
+                yield from self._empty_blocks_before(number)
             # The copy is what is checked, so nothing can change between the check and the use.
             data = self._copy(view[start:position])
             if not _matches(data, lengths[first:piece], checksums[first:piece]):
-                damage = self._damaged(*block)
-                if self._mismatch:
-                    raise damage
-                self._mismatch, self._repeats = damage, checksums[:piece]
-                raise _FirstMismatchError
-            if number > self._next_block:
-                yield from self._empty_blocks_before(number)
+                raise self._mismatch(*block, read=checksums[:first])
             self._next_block = number if block == goes_on else number + 1
             yield Chunk(self._outputs[block[0]].map_id, block[1], data, block != goes_on)
-
-    def _is_same_again(self, batch: Message) -> bool:
-        """A damaged output may be published anew, and must not be joined to what was handed out."""
-        count = min(len(self._repeats), len(batch.checksums))
-        expected, self._repeats = self._repeats[:count], self._repeats[count:]
-        return list(batch.checksums[:count]) == expected
 
     def _empty_blocks_before(self, number: int) -> Iterator[Chunk]:
         while self._next_block < number:
@@ -160,13 +143,17 @@ class Fetcher:
             self._next_block += 1
             yield Chunk(self._outputs[map_index].map_id, self._partitions[offset], b"", True)
 
-    def _damaged(self, map_index: int, partition: int) -> errors.DataLossError:
+    def _mismatch(self, map_index: int, partition: int, read: list[int]) -> Exception:
+        start, output = self._request.start, self._outputs[map_index]
+        start.skipped_checksums.extend(read)
         # The regions of a call that has ended may have been lent again, which is no damage.
         self._call.connection.check()
-        output = self._outputs[map_index]
+        if start.client_verifies:
+            start.client_verifies = False
+            return _FirstMismatchError()
         return errors.DataLossError(
-            f"partition {partition} of map {output.map_id} of shuffle "
-            f"{self._request.start.shuffle_id} does not match its checksum",
+            f"partition {partition} of map {output.map_id} of shuffle {start.shuffle_id} does not "
+            "match its checksum",
             Scope.OUTPUT,
             output.location,
             output.map_id,

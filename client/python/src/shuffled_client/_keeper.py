@@ -66,6 +66,7 @@ class Attachment:
         self.chosen_timeout = idle_timeout
         self.timeout_in_effect: int = answer.idle_timeout_seconds
         self.location = location_of(answer.location)
+        self.app_id: str = answer.app_id
 
     def is_open_on(self, connection: Connection) -> bool:
         return self._call.connection is connection and not self._call.has_ended()

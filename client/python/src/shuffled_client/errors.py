@@ -126,7 +126,7 @@ _BY_CODE = {kind.code: kind for kind in ShuffledError.__subclasses__()}
 def error_of(message: Message) -> ShuffledError:
     error = _BY_CODE.get(message.code, ShuffledError)(
         message.message,
-        Scope(message.scope) if message.scope <= max(Scope) else Scope.UNSPECIFIED,
+        Scope(message.scope) if 0 < message.scope <= max(Scope) else Scope.LOCAL_DAEMON,
         location_of(message.location) if message.HasField("location") else None,
         message.map_id if message.HasField("map_id") else None,
         message.id,

@@ -9,14 +9,13 @@ from fractions import Fraction
 
 from shuffled_client import _api, errors
 from shuffled_client._api import Message
-from shuffled_client._call import ask
+from shuffled_client._call import ask, tell
 from shuffled_client._connector import Connector
-from shuffled_client._patience import GRACE_SECONDS, Patience
+from shuffled_client._patience import Patience
 
 Amount = int | float | Fraction | str
 
 _CONFINING = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
-_GIVE_UP_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,8 @@ class Lease:
             # Unless the daemon refused, it may have granted the lease just as the wait ended.
             if getattr(failure, "scope", None) != errors.Scope.REQUEST:
                 with suppress(errors.ShuffledError):
-                    connector.ask(_api.RELEASE, Patience(0, _GIVE_UP_SECONDS), token=self._token)
+                    release = _api.RELEASE.request(token=self._token)
+                    tell(connector.connection(Patience(0, 0)), _api.RELEASE, release)
             raise
         self.id: str = grant.lease_id
         self.devices = tuple(map(device_of, grant.devices))
@@ -88,7 +88,7 @@ class Lease:
                 request.timeout_ms = errors.milliseconds("timeout", left)
             return ask(self._connector.connection(patience), _api.ACQUIRE, request, patience)
 
-        return self._connector.patience(timeout, GRACE_SECONDS if timeout else 0).run(attempt)
+        return self._connector.patience(timeout, is_shared=bool(timeout)).run(attempt)
 
 
 def _text_of(amount: Amount) -> str:

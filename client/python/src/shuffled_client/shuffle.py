@@ -1,5 +1,6 @@
 """Apps and their shuffles. Both are light handles, safe to use from any thread and to pickle."""
 
+import os
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set, Sized
 from contextlib import closing
@@ -12,7 +13,7 @@ from shuffled_client._connector import Connector
 from shuffled_client._fetcher import Fetcher
 from shuffled_client._keeper import AppKey, Hold
 from shuffled_client._ordering import chunks_in_order
-from shuffled_client._patience import GRACE_SECONDS
+from shuffled_client._patience import Patience
 from shuffled_client.errors import whole_number
 from shuffled_client.values import Block, Chunk, Location, Output
 from shuffled_client.writer import Writer
@@ -55,14 +56,20 @@ class App:
 
         Raises InvalidArgumentError, and removes nothing, if given another app's output.
         """
-        locations = self._locations_of(places)
+        self._remove(places)
         self._connector.keeper.detach(self._key)
-        self._ask_everywhere(_api.REMOVE, locations)
 
     def _use(self) -> Hold:
         """A forked child holds only the apps that it uses, and not all that it inherited."""
         self._hold = self._connector.keeper.hold(self._key, self._idle_timeout)
         return self._hold
+
+    def _remove(self, places: Iterable[Output | Location], shuffle_id: int | None = None) -> None:
+        places = list(places)
+        locations = self._locations_of(places, shuffle_id)
+        # An app of the same name may have another secret or uid, which only the daemon can tell.
+        ids = {place.app_id for place in places if isinstance(place, Output) and place.app_id}
+        self._ask_everywhere(_api.REMOVE, locations, shuffle_id=shuffle_id, expected_app_ids=ids)
 
     def _locations_of(
         self, places: Iterable[Output | Location], shuffle_id: int | None = None
@@ -91,7 +98,7 @@ class App:
         retry_for = min(options.retry_for, options.timeout or options.retry_for)
         response = self._connector.ask(
             method,
-            self._connector.patience(grace=GRACE_SECONDS if locations else 0),
+            self._connector.patience(is_shared=bool(locations)),
             app=vars(self._key),
             locations=[vars(location) for location in locations],
             retry_for_ms=errors.retry_milliseconds("retry_for", retry_for),
@@ -128,10 +135,10 @@ class Shuffle:
         self, map_id: int, partition_count: int, write: Callable[[Writer], None]
     ) -> Output:
         """Commits what `write` writes. It is called again, from the start, after a restart."""
-        begin, patience = self._begin(map_id, partition_count), self._connector.patience()
+        start_attempt, patience = self._attempts(map_id, partition_count)
         while True:
             try:
-                with Writer(self._connector, self.app._use(), begin, patience) as writer:
+                with start_attempt() as writer:
                     write(writer)
                     return writer.commit()
             except (errors.AbortedError, errors.ResourceExhaustedError) as failure:
@@ -139,8 +146,7 @@ class Shuffle:
 
     def writer(self, map_id: int, partition_count: int) -> Writer:
         """For an output that is written bit by bit, and need not fit in memory."""
-        begin = self._begin(map_id, partition_count)
-        return Writer(self._connector, self.app._use(), begin, self._connector.patience())
+        return self._attempts(map_id, partition_count)[0]()
 
     def fetch(
         self, outputs: Iterable[Output], partition: int | range, *, timeout: float | None = None
@@ -163,11 +169,10 @@ class Shuffle:
 
         Raises InvalidArgumentError, and removes nothing, if given another shuffle's output.
         """
-        locations = self.app._locations_of(places, self.id)
-        self.app._ask_everywhere(_api.REMOVE, locations, shuffle_id=self.id)
+        self.app._remove(places, self.id)
 
-    def _begin(self, map_id: int, partition_count: int) -> dict[str, Any]:
-        return {
+    def _attempts(self, map_id: int, partition_count: int) -> tuple[Callable[[], Writer], Patience]:
+        begin = {
             **self._name,
             "map_id": whole_number("map_id", map_id, 0, 2**64 - 1),
             "partition_count": whole_number(
@@ -176,6 +181,8 @@ class Shuffle:
             # Even the first Begin is sent only with the first bytes, maybe after a removal.
             "first_attempt_unix_micros": time.time_ns() // 1000,
         }
+        token, patience = os.urandom(16), self._connector.patience()
+        return lambda: Writer(self._connector, self.app._use(), begin, token, patience), patience
 
     def _chunks(
         self,

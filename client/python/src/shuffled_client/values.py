@@ -30,6 +30,7 @@ class Output:
     commit_id: int = 0
     app_name: str | None = None
     shuffle_id: int | None = None
+    app_id: str | None = None
 
     def __post_init__(self) -> None:
         if self.app_name is not None:
@@ -94,15 +95,12 @@ def location_of(message: Message) -> Location:
     return Location(message.address, message.node_id, message.generation)
 
 
-def output_of(
-    message: Message, app_name: str | None = None, shuffle_id: int | None = None
-) -> Output:
+def output_of(message: Message, **owner: Any) -> Output:
     return Output(
         location_of(message.location),
         message.map_id,
         message.partition_count,
         message.size,
         message.commit_id,
-        app_name,
-        shuffle_id,
+        **owner,
     )

@@ -1,6 +1,5 @@
 """Streams one map output to the daemon."""
 
-import os
 from collections import deque
 from dataclasses import replace
 from mmap import mmap
@@ -32,13 +31,19 @@ class Writer:
     """For one thread at a time. Closing it before `commit` discards the output, as failures do."""
 
     def __init__(
-        self, connector: Connector, hold: Hold, begin: dict[str, Any], patience: Patience
+        self,
+        connector: Connector,
+        hold: Hold,
+        begin: dict[str, Any],
+        token: bytes,
+        patience: Patience,
     ) -> None:
         self._connector = connector
         self._hold = hold
         self._attachment: Attachment | None = None
         self._patience = patience
-        self._begin = begin
+        self._begin, self._token = begin, token
+        self._owner = {"app_name": hold.app.name, "shuffle_id": begin["shuffle_id"]}
         self._partition_count: int = begin["partition_count"]
         self._call: Call | None = None
         self._window: Window | None = None
@@ -80,12 +85,10 @@ class Writer:
         if the shuffle was removed, or the daemon restarted before the commit took effect.
         """
         self._require_open()
-        commit = {"token": os.urandom(16), "size": self._size}
         try:
-            return self._commit(commit)
+            return self._commit({"token": self._token, "size": self._size})
         except errors.AlreadyExistsError as lost:
-            app_name, shuffle_id = self._hold.app.name, self._begin["shuffle_id"]
-            lost.winner = replace(lost.winner, app_name=app_name, shuffle_id=shuffle_id)
+            lost.winner = replace(lost.winner, **self._owner)
             raise
         finally:
             self.close()
@@ -140,25 +143,35 @@ class Writer:
         return {**pieces, "region_offset": self._start}
 
     def _send_append(self) -> None:
-        begin = None
         if self._call is None:
-            connection, self._window = self._patience.run(self._session)
-            self._call = Call(connection, _api.PUBLISH, self._patience)
-            begin = {**self._begin, "window_id": self._window.id if self._window else 0}
+            self._patience.run(self._open)
+        else:
+            self._go_on(self._call)
+        self._start_append()
+
+    def _go_on(self, call: Call) -> None:
         try:
-            self._send(self._call, begin=begin, append=self._append())
-            while self._call.has_ended() or (not self._regions and self._unanswered > 0):
-                self._read_answer(self._call)
+            self._send(call, append=self._append())
+            while call.has_ended() or (not self._regions and self._unanswered > 0):
+                self._read_answer(call)
         except errors.UnavailableError as lost:
             if self._patience.has_given_up:
                 raise
             # What was sent went with the daemon, so unlike other calls this one cannot be resumed.
             raise errors.AbortedError(str(lost), errors.Scope.LOCAL_DAEMON) from None
-        self._start_append()
+
+    def _open(self, patience: Patience) -> None:
+        """The first append is inline, so it can be sent again."""
+        connection, self._window = self._session(patience)
+        self._call, self._unanswered = Call(connection, _api.PUBLISH, patience), 0
+        begin = {**self._begin, "window_id": self._window.id if self._window else 0}
+        self._send(self._call, begin=begin, append=self._append())
+        self._read_answer(self._call)
 
     def _session(self, patience: Patience) -> tuple[Connection, Window | None]:
         connection, window = self._connector.session(patience)
         self._attachment = self._connector.keeper.attach(self._hold, connection, patience)
+        self._owner["app_id"] = self._attachment.app_id
         return connection, window
 
     def _send(self, call: Call, **fields: Any) -> None:
@@ -180,7 +193,7 @@ class Writer:
     def _read_output(self, call: Call) -> Output:
         while not (response := self._read_answer(call)).HasField("output"):
             pass
-        return output_of(response.output, self._hold.app.name, self._begin["shuffle_id"])
+        return output_of(response.output, **self._owner)
 
     def _commit(self, commit: dict[str, Any]) -> Output:
         if self._call is None:
@@ -188,9 +201,8 @@ class Writer:
         try:
             self._send(self._call, append=self._append(), commit=commit)
             return self._read_output(self._call)
-        except errors.UnavailableError:
-            if self._patience.has_given_up:
-                raise
+        except errors.UnavailableError as lost:
+            self._patience.pause(lost)
             # With the same token and no bytes, this succeeds if the commit took effect.
             return self._commit_on_new_call(commit=commit)
 

@@ -4,40 +4,41 @@ import io.shuffled.v1.Batch;
 import io.shuffled.v1.Cursor;
 import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.FetchRequest;
+import io.shuffled.v1.FetchRequest.Source;
+import io.shuffled.v1.FetchRequest.Start;
 import io.shuffled.v1.FetchResponse;
 import io.shuffled.v1.ShuffleServiceGrpc;
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.time.Duration;
+import java.util.Iterator;
+import java.util.List;
 
 /** The batches of one fetch. It returns regions to the daemon, and resumes after a restart. */
 final class BatchStream implements AutoCloseable {
   private final Connector connector;
-  private final int mapCount;
+  private final ClientOptions options;
   private final Patience patience;
+  private final Iterator<Start> requests;
 
-  private FetchRequest.Start start;
+  // Null after the last. It asks for the last batch again until the next one is wanted.
+  private Start.Builder start;
+  private int firstMap;
+  private int mapCount;
   private Window window;
   private Call<FetchRequest, FetchResponse> call;
   private FetchResponse response;
   private int nextBatch;
   private final FetchRequest.Builder releases = FetchRequest.newBuilder();
-  private Cursor position;
-  private Cursor lastBatchStart;
+  private Cursor lastBatchEnd;
   private ByteBuffer data;
-  private boolean isFinished;
   private long waitedNanos;
 
-  BatchStream(Connector connector, ClientOptions options, FetchRequest.Start start, int mapCount)
-      throws IOException {
+  BatchStream(Connector connector, ClientOptions options, List<Start> requests) throws IOException {
     this.connector = connector;
-    this.start = start.toBuilder().setRetryForMs(options.retryForMillis()).build();
-    this.mapCount = mapCount;
-    // The daemon enforces a fetch's timeout, and knows whom to blame, so it gets a little longer.
-    Duration limit = Duration.ofMillis(start.getTimeoutMs()).plusSeconds(1);
-    this.patience = new Patience(start.getTimeoutMs() > 0 ? options.within(limit) : options);
-    this.position = Cursor.newBuilder().setPartition(start.getPartitionBegin()).build();
-    open();
+    this.options = options;
+    this.patience = new Patience(options, true);
+    this.requests = requests.iterator();
+    openNextRequest();
   }
 
   static ShuffledException misfit() {
@@ -48,16 +49,25 @@ final class BatchStream implements AutoCloseable {
   /** Gives up the batch before, and returns null after the last. */
   Batch next() throws IOException {
     long started = System.nanoTime();
-    patience.restart();
+    patience.noteProgress(true);
+    if (lastBatchEnd != null) {
+      start.setResumeAt(lastBatchEnd).clearSkippedChecksums();
+      lastBatchEnd = null;
+    }
     try {
-      while (!isFinished) {
+      while (start != null) {
         try {
-          return read();
+          if (awaitBatch()) {
+            return take(response.getBatches(nextBatch++));
+          }
         } catch (ShuffledException failure) {
           close();
-          patience.pauseIfPassing(failure);
+          patience.pause(
+              failure, ErrorCode.ERROR_CODE_UNAVAILABLE, ErrorCode.ERROR_CODE_RESOURCE_EXHAUSTED);
           open();
+          continue;
         }
+        finishRequest();
       }
       return null;
     } finally {
@@ -66,14 +76,23 @@ final class BatchStream implements AutoCloseable {
   }
 
   /**
-   * Goes back to the start of the last batch, and has the daemon check each piece from there on.
+   * Asks for the last batch again, less the pieces that were read, with the daemon checking too.
+   * False if it does so already.
    */
-  void repeatVerified() throws IOException {
+  boolean repeatVerified(List<Integer> readChecksums) throws IOException {
+    if (!start.getClientVerifies()) {
+      return false;
+    }
     close();
-    start = start.toBuilder().setClientVerifies(false).build();
-    position = lastBatchStart;
-    patience.restart();
+    start.setClientVerifies(false).addAllSkippedChecksums(readChecksums);
+    lastBatchEnd = null;
     open();
+    return true;
+  }
+
+  /** The position among all maps of the one that the last batch counts from. */
+  int firstMap() {
+    return firstMap;
   }
 
   /** The bytes of the last batch. */
@@ -93,6 +112,17 @@ final class BatchStream implements AutoCloseable {
     }
   }
 
+  private void openNextRequest() throws IOException {
+    start = requests.hasNext() ? requests.next().toBuilder() : null;
+    if (start != null) {
+      firstMap += mapCount;
+      mapCount = start.getSourcesList().stream().mapToInt(Source::getMapIdsCount).sum();
+      start.setTimeoutMs(options.timeoutMillis());
+      start.setRetryForMs(ClientOptions.millisIn(options.retryFor()));
+      open();
+    }
+  }
+
   // Asks for whatever has not been read yet.
   private void open() throws IOException {
     Connector.Session session = patience.retry(() -> connector.session(patience));
@@ -105,30 +135,30 @@ final class BatchStream implements AutoCloseable {
     nextBatch = 0;
     releases.clear();
     try {
-      call.send(
-          FetchRequest.newBuilder()
-              .setStart(start.toBuilder().setWindowId(session.windowId()).setResumeAt(position))
-              .build());
+      call.send(FetchRequest.newBuilder().setStart(start.setWindowId(session.windowId())).build());
     } catch (ShuffledException tooLarge) {
       close();
       throw tooLarge;
     }
   }
 
-  private Batch read() throws IOException {
+  // False once the request is complete.
+  private boolean awaitBatch() throws IOException {
     while (nextBatch == response.getBatchesCount()) {
       if (response.hasError()) {
         throw new ShuffledException(response.getError());
       }
       releaseRegions();
       if (response.getComplete()) {
-        finish();
-        return null;
+        return false;
       }
       response = call.receive(patience);
       nextBatch = 0;
     }
-    Batch batch = response.getBatches(nextBatch++);
+    return true;
+  }
+
+  private Batch take(Batch batch) throws ShuffledException {
     int pieces = batch.getLengthsCount();
     if (batch.getMapIndexesCount() != pieces
         || batch.getPartitionsCount() != pieces
@@ -142,8 +172,7 @@ final class BatchStream implements AutoCloseable {
     } else {
       data = ByteBuffer.wrap(batch.getData().toByteArray());
     }
-    lastBatchStart = position;
-    position = batch.getNext();
+    lastBatchEnd = batch.getNext();
     return batch;
   }
 
@@ -154,9 +183,8 @@ final class BatchStream implements AutoCloseable {
     }
   }
 
-  private void finish() throws IOException {
-    if (position.getMapIndex() != mapCount
-        && start.getPartitionBegin() != start.getPartitionEnd()) {
+  private void finishRequest() throws IOException {
+    if (start.getResumeAt().getMapIndex() != mapCount) {
       throw ShuffledException.ofDaemon(
           ErrorCode.ERROR_CODE_INTERNAL, "the daemon ended the fetch before its last block");
     }
@@ -165,6 +193,6 @@ final class BatchStream implements AutoCloseable {
       call = null;
     }
     close();
-    isFinished = true;
+    openNextRequest();
   }
 }

@@ -67,7 +67,7 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
 
   R receive(Patience patience) throws IOException {
     await(() -> !responses.isEmpty(), patience);
-    patience.noteAnswer();
+    patience.noteLife();
     // Each request for more wakes the event loop, so they are made in pairs.
     if (++received % 2 == 0) {
       call.request(2);
@@ -116,12 +116,12 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
     patience.await(metOrEnded, connection);
     synchronized (responses) {
       if (status != null && responses.isEmpty()) {
-        throw failure();
+        throw failure(patience);
       }
     }
   }
 
-  private ShuffledException failure() throws InvalidProtocolBufferException {
+  private ShuffledException failure(Patience patience) throws InvalidProtocolBufferException {
     byte[] error = trailers.get(ERROR_TRAILER);
     if (error != null) {
       return new ShuffledException(Error.parseFrom(error));
@@ -146,6 +146,7 @@ final class Call<Q extends MessageLite, R> implements AutoCloseable {
               + connection.socket()
               + "; check the daemon's socket_mode and the directories above the socket");
     }
+    patience.noteAbsence();
     return ShuffledException.ofDaemon(
         ErrorCode.ERROR_CODE_UNAVAILABLE,
         "cannot reach "

@@ -43,8 +43,8 @@ public final class ClientOptions {
   }
 
   /**
-   * The most that a call may wait, retries included, even for a daemon that is only busy. A lease's
-   * own wait comes on top. By default there is no limit.
+   * The most that a call may wait without progress, retries included, even for a daemon that is
+   * only busy. A fetch's or a lease's own limit takes its place. By default there is none.
    */
   public ClientOptions withTimeout(Duration timeout) {
     ClientOptions changed = copy();
@@ -77,13 +77,13 @@ public final class ClientOptions {
     return retryFor;
   }
 
-  /** These options, with a timeout of no more than {@code limit}. */
-  ClientOptions within(Duration limit) {
-    return withTimeout(shorter(timeout, limit));
+  /** For a request's field, in which 0 means no limit. */
+  int timeoutMillis() {
+    return timeout.toMillis() > Integer.MAX_VALUE ? 0 : (int) Math.max(1, timeout.toMillis());
   }
 
-  int retryForMillis() {
-    return (int) Math.max(0, Math.min(retryFor.toMillis(), Integer.MAX_VALUE));
+  static int millisIn(Duration time) {
+    return (int) Math.max(0, Math.min(time.toMillis(), Integer.MAX_VALUE));
   }
 
   boolean usesWindow() {

@@ -81,9 +81,8 @@ final class Connector implements AutoCloseable {
   }
 
   /** One request and its answer, with retries. */
-  <Q extends MessageLite, R> R ask(MethodDescriptor<Q, R> method, Q request, ClientOptions limits)
+  <Q extends MessageLite, R> R ask(MethodDescriptor<Q, R> method, Q request, Patience patience)
       throws IOException {
-    Patience patience = new Patience(limits);
     return patience.retry(() -> connection().ask(method, request, patience));
   }
 

@@ -5,10 +5,19 @@ import io.shuffled.v1.FetchRequest;
 import io.shuffled.v1.Location;
 import io.shuffled.v1.Output;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
 
 /** Names the blocks to fetch: a range of partitions, from maps in the order that they are added. */
 public final class Fetch {
+  // These keep a request well within a message, and within the daemon's memory for one fetch.
+  private static final int MOST_MAPS = 65_536;
+  private static final int MOST_SOURCES = 1024;
+
   private final FetchRequest.Start.Builder start = FetchRequest.Start.newBuilder();
+  private final List<FetchRequest.Start> fullRequests = new ArrayList<>();
+  private int mapCount;
+  private Duration timeout = Duration.ZERO;
   private FetchRequest.Source.Builder lastSource;
   private Location lastLocation;
 
@@ -31,14 +40,21 @@ public final class Fetch {
     return add(location, mapId, 0);
   }
 
-  /** How long to wait for a batch, even from a source that is only busy. By default, no limit. */
+  /**
+   * How long to wait for a batch, even from a source that is only busy. By default, the client's.
+   */
   public Fetch timeout(Duration timeout) {
-    start.setTimeoutMs((int) Math.min(timeout.toMillis(), Integer.MAX_VALUE));
+    this.timeout = timeout;
     return this;
   }
 
   private Fetch add(Location location, long mapId, long commitId) {
-    if (!location.equals(lastLocation)) {
+    if (mapCount == MOST_MAPS || start.getSourcesCount() == MOST_SOURCES) {
+      fullRequests.add(start.build());
+      start.clearSources();
+      mapCount = 0;
+    }
+    if (mapCount++ == 0 || !location.equals(lastLocation)) {
       lastSource = start.addSourcesBuilder().setLocation(location);
       lastLocation = location;
     }
@@ -53,7 +69,16 @@ public final class Fetch {
     return this;
   }
 
-  FetchRequest.Start toStart() {
-    return start.build();
+  ClientOptions limit(ClientOptions options) {
+    return timeout.isZero() ? options : options.withTimeout(timeout);
+  }
+
+  /** To be sent one after another. There is none if no block is named. */
+  List<FetchRequest.Start> requests() {
+    List<FetchRequest.Start> requests = new ArrayList<>(fullRequests);
+    requests.add(start.build());
+    return mapCount == 0 || start.getPartitionBegin() == start.getPartitionEnd()
+        ? List.of()
+        : requests;
   }
 }

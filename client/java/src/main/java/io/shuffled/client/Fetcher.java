@@ -5,20 +5,25 @@ import io.shuffled.v1.Cursor;
 import io.shuffled.v1.Error;
 import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.ErrorScope;
-import io.shuffled.v1.FetchRequest;
+import io.shuffled.v1.FetchRequest.Source;
+import io.shuffled.v1.FetchRequest.Start;
+import io.shuffled.v1.Location;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.List;
 import java.util.zip.CRC32C;
 
 /**
  * Steps through the blocks of a {@link Fetch} in chunks, from one thread at a time: map by map, and
- * partitions rising. A block is one or more chunks in a row, and an empty block has none. Each
- * chunk has been checked against its checksums. Closing it early is fine.
+ * partitions rising. A block is one or more chunks in a row, an empty block too. Each chunk has
+ * been checked against its checksums. Closing it early is fine.
  */
 public final class Fetcher implements AutoCloseable {
-  private final FetchRequest.Start start;
+  private final Start start;
   private final BatchStream batches;
   private final long[] mapIds;
+  private final Location[] locations;
   private final CRC32C checksum = new CRC32C();
   private IOException failure;
 
@@ -26,26 +31,26 @@ public final class Fetcher implements AutoCloseable {
   private ByteBuffer data;
   private int piece;
   private int pieceOffset;
+  // Of the last chunk. Before the first, the block before the first has ended.
   private int mapIndex;
   private int partition;
+  private boolean endsBlock = true;
 
-  // The batch with the first mismatch. Its first pieces were handed out, and are sent again.
-  private Batch mismatched;
-  private int handedOut;
-  private int skipped;
-
-  Fetcher(Connector connector, ClientOptions options, FetchRequest.Start start) throws IOException {
-    this.start = start;
-    this.mapIds =
-        new long
-            [start.getSourcesList().stream().mapToInt(FetchRequest.Source::getMapIdsCount).sum()];
+  Fetcher(Connector connector, ClientOptions options, List<Start> requests) throws IOException {
+    start = requests.isEmpty() ? Start.getDefaultInstance() : requests.get(0);
+    partition = start.getPartitionBegin() - 1;
+    Source[] sources =
+        requests.stream().flatMap(one -> one.getSourcesList().stream()).toArray(Source[]::new);
+    mapIds = new long[Arrays.stream(sources).mapToInt(Source::getMapIdsCount).sum()];
+    locations = new Location[mapIds.length];
     int index = 0;
-    for (FetchRequest.Source source : start.getSourcesList()) {
+    for (Source source : sources) {
       for (int i = 0; i < source.getMapIdsCount(); i++) {
+        locations[index] = source.getLocation();
         mapIds[index++] = source.getMapIds(i);
       }
     }
-    this.batches = new BatchStream(connector, options, start, mapIds.length);
+    batches = new BatchStream(connector, options, requests);
   }
 
   /** Moves to the next chunk, or returns false after the last. A failure is final. */
@@ -54,13 +59,19 @@ public final class Fetcher implements AutoCloseable {
       throw failure;
     }
     try {
-      do {
-        while (piece == batch.getLengthsCount()) {
-          if (!nextBatch()) {
-            return false;
-          }
+      if (endsBlock && mapIndex < mapIds.length && ++partition == start.getPartitionEnd()) {
+        mapIndex++;
+        partition = start.getPartitionBegin();
+      }
+      while (!takeChunk()) {
+        Batch following = batches.next();
+        if (following == null) {
+          return false;
         }
-      } while (!takeChunk());
+        batch = following;
+        piece = 0;
+        pieceOffset = 0;
+      }
       return true;
     } catch (IOException failed) {
       close();
@@ -88,11 +99,7 @@ public final class Fetcher implements AutoCloseable {
   }
 
   public boolean endsBlock() {
-    Cursor next = batch.getNext();
-    return piece < batch.getLengthsCount()
-        || next.getOffset() == 0
-        || next.getMapIndex() != mapIndex
-        || next.getPartition() != partition;
+    return endsBlock;
   }
 
   /** The time spent waiting for daemons so far. */
@@ -108,43 +115,33 @@ public final class Fetcher implements AutoCloseable {
     }
   }
 
-  private boolean nextBatch() throws IOException {
-    Batch following = batches.next();
-    if (following == null) {
-      if (skipped < handedOut) {
-        throw damaged();
-      }
-      return false;
-    }
-    batch = following;
-    data = batches.data();
-    piece = 0;
-    pieceOffset = 0;
-    for (; skipped < handedOut && piece < batch.getLengthsCount(); skipped++, piece++) {
-      // A damaged output may be published anew, and must not be joined to what was handed out.
-      if (batch.getChecksums(piece) != mismatched.getChecksums(skipped)) {
-        throw damaged();
-      }
-      pieceOffset += mismatched.getLengths(skipped);
-    }
-    return true;
+  // Above 0 if the block is after the present one.
+  private int placeOf(int batchMap, int batchPartition) {
+    int map = batches.firstMap() + batchMap;
+    return map == mapIndex ? batchPartition - partition : map - mapIndex;
   }
 
-  // A block's pieces lie back to back, so those in one batch make one chunk. Returns false if the
-  // chunk has to come again.
+  // A block's pieces lie back to back, so those in one batch make one chunk. The blocks that a
+  // batch passes over are empty. Returns false if it takes another batch.
   private boolean takeChunk() throws IOException {
-    int nextMap = batch.getMapIndexes(piece);
-    int nextPartition = batch.getPartitions(piece);
-    if (nextMap < mapIndex
-        || nextMap >= mapIds.length
-        || (nextMap == mapIndex && nextPartition < partition)) {
+    int pieces = batch.getLengthsCount();
+    Cursor end = batch.getNext();
+    int place =
+        piece < pieces
+            ? placeOf(batch.getMapIndexes(piece), batch.getPartitions(piece))
+            : placeOf(end.getMapIndex(), end.getPartition());
+    if (piece == pieces && (place <= 0 || mapIndex == mapIds.length)) {
+      return false;
+    }
+    if (place < 0 || mapIndex == mapIds.length || (place > 0 && !endsBlock)) {
       throw BatchStream.misfit();
     }
-    mapIndex = nextMap;
-    partition = nextPartition;
+    data = batches.data();
     int firstPiece = piece;
     int chunkOffset = pieceOffset;
-    do {
+    for (;
+        piece < pieces && placeOf(batch.getMapIndexes(piece), batch.getPartitions(piece)) == 0;
+        piece++) {
       int length = batch.getLengths(piece);
       if (length < 0 || length > data.capacity() - pieceOffset) {
         throw BatchStream.misfit();
@@ -152,39 +149,25 @@ public final class Fetcher implements AutoCloseable {
       checksum.reset();
       checksum.update(data.limit(pieceOffset + length).position(pieceOffset));
       if ((int) checksum.getValue() != batch.getChecksums(piece)) {
-        askAgainFrom(firstPiece);
+        // No daemon knows of a mismatch that is found here. One that finds it logs it, under an id.
+        if (!batches.repeatVerified(batch.getChecksumsList().subList(0, firstPiece))) {
+          throw damaged();
+        }
         return false;
       }
       pieceOffset += length;
-      piece++;
-    } while (piece < batch.getLengthsCount()
-        && batch.getMapIndexes(piece) == mapIndex
-        && batch.getPartitions(piece) == partition);
-    data.position(chunkOffset);
+    }
+    data.limit(pieceOffset).position(chunkOffset);
+    endsBlock = place > 0 || piece < pieces || end.getOffset() == 0;
     return true;
   }
 
-  // No daemon knows of a mismatch that is found here. One that finds it logs it, under an id.
-  private void askAgainFrom(int firstPiece) throws IOException {
-    if (mismatched != null) {
-      throw damaged();
-    }
-    mismatched = batch;
-    handedOut = firstPiece;
-    piece = batch.getLengthsCount();
-    batches.repeatVerified();
-  }
-
   private ShuffledException damaged() {
-    int source = 0;
-    for (int index = mapIndex; index >= start.getSources(source).getMapIdsCount(); source++) {
-      index -= start.getSources(source).getMapIdsCount();
-    }
     return new ShuffledException(
         Error.newBuilder()
             .setCode(ErrorCode.ERROR_CODE_DATA_LOSS)
             .setScope(ErrorScope.ERROR_SCOPE_OUTPUT)
-            .setLocation(start.getSources(source).getLocation())
+            .setLocation(locations[mapIndex])
             .setMapId(mapId())
             .setMessage(
                 String.format(

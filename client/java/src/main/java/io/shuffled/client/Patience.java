@@ -4,22 +4,22 @@ import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.ErrorScope;
 import java.io.IOException;
 import java.io.InterruptedIOException;
-import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.TimeUnit;
 
 /**
- * All the waiting of one operation, for answers and between attempts. So a daemon that is away gets
- * the retry time once, whether it refuses or is silent, and one that is busy gets as long as it
- * takes. The timeout, an interrupt or a cancellation ends any wait.
+ * All the waiting of one operation, for answers and between attempts, by the rules under "Waiting"
+ * in docs/client-contract.md. An interrupt or a cancellation ends any wait.
  */
 final class Patience {
-  /** What a silent daemon gets even with no time for retries. */
-  static final Duration LEAST_SILENCE = Duration.ofSeconds(2);
-
-  private static final long SLICE_NANOS = TimeUnit.MILLISECONDS.toNanos(100);
-  private static final long PING_AFTER_NANOS = TimeUnit.MILLISECONDS.toNanos(400);
-  // A slice that takes longer was slept through by this process, which is no fault of the daemon's.
-  private static final long LONGEST_SLICE_NANOS = TimeUnit.MILLISECONDS.toNanos(500);
+  // Waits are cut into slices, so that a pause of this process shows as one slice that overran.
+  private static final long SLICE = TimeUnit.MILLISECONDS.toNanos(100);
+  private static final long LONGEST_SLICE = TimeUnit.MILLISECONDS.toNanos(500);
+  // A daemon that has been silent for less than this is still answering.
+  private static final long ANSWERING = TimeUnit.MILLISECONDS.toNanos(500);
+  private static final long LEAST_SILENCE = TimeUnit.SECONDS.toNanos(2);
+  private static final long BACK = TimeUnit.SECONDS.toNanos(1);
+  private static final long GRACE = TimeUnit.SECONDS.toNanos(1);
 
   /** Waits for at most the time given, and says whether the condition holds. */
   interface Condition {
@@ -32,56 +32,63 @@ final class Patience {
   }
 
   private final ClientOptions options;
-  private long deadline;
-  private long overslept;
-  private long lastSlice;
-  private long silence;
+  private final long timeout;
+  private final long grace;
+  // Since the last progress, since the daemon was heard, and in this absence before that.
+  private long waited;
+  private long silent;
+  private long away;
   private int failures;
-  private long firstFailure;
+  private long attemptedAt;
+  private boolean hasGivenUp;
 
-  Patience(ClientOptions options) {
+  /** With {@code isShared}, the daemon was given the timeout too. */
+  Patience(ClientOptions options, boolean isShared) {
     this.options = options;
-    restart();
+    this.timeout = options.timeout().toNanos();
+    this.grace = isShared ? GRACE : 0;
   }
 
-  /** For the next step of an operation that has made progress. */
-  void restart() {
-    deadline = System.nanoTime() + options.timeout().toNanos();
-    silence = 0;
-    forgetFailures();
+  /** Progress that a failure would undo earns no new time for retries. */
+  void noteProgress(boolean isLasting) {
+    waited = 0;
+    silent = 0;
+    failures = isLasting ? 0 : failures;
   }
 
-  void forgetFailures() {
-    failures = 0;
+  boolean hasGivenUp() {
+    return hasGivenUp;
   }
 
-  boolean hasRetried() {
-    return failures > 0;
+  void noteLife() {
+    silent = 0;
   }
 
-  void noteAnswer() {
-    silence = 0;
+  /** It is a new one, with time of its own, if the daemon had been back for a while. */
+  void noteAbsence() {
+    failures = present() >= BACK ? 0 : failures;
   }
 
   /** Waits for something that the daemon behind {@code connection} brings about. */
   void await(Condition condition, Connection connection) throws IOException {
     long heard = connection.timesHeard();
-    long unanswered = 0;
-    while (!slice(condition, SLICE_NANOS)) {
-      silence += lastSlice;
-      unanswered += lastSlice;
-      if (heard != connection.timesHeard()) {
-        heard = connection.timesHeard();
-        silence = 0;
-        unanswered = 0;
+    for (long started = System.nanoTime(); !slice(condition, SLICE); ) {
+      long spent = Math.min(System.nanoTime() - started, LONGEST_SLICE);
+      started = System.nanoTime();
+      waited += spent;
+      silent = heard == connection.timesHeard() ? silent + spent : 0;
+      heard = connection.timesHeard();
+      if (silent >= LEAST_SILENCE) {
+        noteAbsence();
+        if (silent + (failures > 0 ? away : 0) >= options.retryFor().toNanos()) {
+          hasGivenUp = true;
+          throw noAnswer(ErrorCode.ERROR_CODE_UNAVAILABLE, silent);
+        }
       }
-      if (isOverdue()) {
-        throw noAnswer(ErrorCode.ERROR_CODE_DEADLINE_EXCEEDED, options.timeout().toNanos());
+      if (waited >= timeout + (silent < ANSWERING ? grace : 0)) {
+        throw noAnswer(ErrorCode.ERROR_CODE_DEADLINE_EXCEEDED, timeout);
       }
-      if (unanswered >= LEAST_SILENCE.toNanos() && silence >= options.retryFor().toNanos()) {
-        throw noAnswer(ErrorCode.ERROR_CODE_UNAVAILABLE, silence);
-      }
-      if (unanswered >= PING_AFTER_NANOS) {
+      if (silent >= (waited + GRACE > timeout ? SLICE : ANSWERING)) {
         connection.ping();
       }
     }
@@ -92,56 +99,38 @@ final class Patience {
       try {
         return attempt.run();
       } catch (ShuffledException failure) {
-        pauseIfPassing(failure);
+        pause(failure, ErrorCode.ERROR_CODE_UNAVAILABLE, ErrorCode.ERROR_CODE_RESOURCE_EXHAUSTED);
       }
     }
   }
 
-  /** Pauses after a failure that may pass, and throws any other. */
-  void pauseIfPassing(ShuffledException failure) throws IOException {
-    if (!mayPass(failure)) {
+  /** Waits before the next attempt, or throws the failure if there is to be none. */
+  void pause(ShuffledException failure, ErrorCode... passing) throws IOException {
+    // A request's fault does not pass by waiting, and the daemon has waited for a location already.
+    if (hasGivenUp
+        || !List.of(passing).contains(failure.code())
+        || failure.scope() == ErrorScope.ERROR_SCOPE_REQUEST
+        || failure.scope() == ErrorScope.ERROR_SCOPE_LOCATION) {
       throw failure;
     }
-    pause(failure);
-  }
-
-  /** Throws the failure once the time for retries has run out. */
-  void pause(ShuffledException failure) throws IOException {
-    if (failures++ == 0) {
-      firstFailure = now() - silence;
+    away = silent + (failures > 0 ? away + Math.min(present(), BACK) : 0);
+    silent = 0;
+    long left = Math.min(options.retryFor().toNanos() - away, timeout - waited);
+    long pause = Math.min(left, TimeUnit.MILLISECONDS.toNanos(10L << Math.min(++failures, 6)));
+    if (pause <= 0) {
+      throw failure;
     }
-    long left = firstFailure + options.retryFor().toNanos() - now();
-    if (left <= 0 || failure.hasOutlastedPatience()) {
-      throw failure.afterAllPatience();
+    for (long rest = pause; rest > 0; rest -= SLICE) {
+      slice(Patience::sleep, Math.min(rest, SLICE));
     }
-    long backOff = TimeUnit.MILLISECONDS.toNanos(10L << Math.min(failures, 6));
-    long end = now() + Math.min(left, backOff);
-    while (end - now() > 0) {
-      slice(Patience::sleep, Math.min(end - now(), SLICE_NANOS));
-      silence += lastSlice;
-      if (isOverdue()) {
-        throw failure.afterAllPatience();
-      }
-    }
-  }
-
-  static boolean mayPass(ShuffledException failure) {
-    switch (failure.code()) {
-      case ERROR_CODE_UNAVAILABLE:
-        // The daemon has waited for a location already.
-        return failure.scope() != ErrorScope.ERROR_SCOPE_LOCATION;
-      case ERROR_CODE_RESOURCE_EXHAUSTED:
-        // A full disk, or a limit on outputs, does not pass by waiting.
-        return failure.scope() != ErrorScope.ERROR_SCOPE_REQUEST;
-      default:
-        return false;
-    }
+    away += pause;
+    waited += pause;
+    attemptedAt = System.nanoTime();
   }
 
   private boolean slice(Condition condition, long nanos) throws InterruptedIOException {
-    long started = System.nanoTime();
     try {
-      if (condition.await(Math.max(0, Math.min(nanos, deadline - started)))) {
+      if (condition.await(nanos)) {
         return true;
       }
     } catch (InterruptedException interrupted) {
@@ -149,9 +138,6 @@ final class Patience {
       throw new InterruptedIOException("interrupted while waiting for shuffled");
     }
     options.cancellationCheck().run();
-    long elapsed = System.nanoTime() - started;
-    lastSlice = Math.min(elapsed, LONGEST_SLICE_NANOS);
-    overslept += elapsed - lastSlice;
     return false;
   }
 
@@ -160,18 +146,13 @@ final class Patience {
     return false;
   }
 
-  private long now() {
-    return System.nanoTime() - overslept;
-  }
-
-  private boolean isOverdue() {
-    return System.nanoTime() - deadline >= 0;
+  private long present() {
+    return System.nanoTime() - attemptedAt - silent;
   }
 
   private ShuffledException noAnswer(ErrorCode code, long nanos) {
     long millis = TimeUnit.NANOSECONDS.toMillis(nanos);
     return ShuffledException.ofDaemon(
-            code, "the daemon at " + options.socket() + " did not answer for " + millis + " ms")
-        .afterAllPatience();
+        code, "the daemon at " + options.socket() + " did not answer for " + millis + " ms");
   }
 }

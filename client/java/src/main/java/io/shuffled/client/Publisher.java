@@ -2,7 +2,6 @@ package io.shuffled.client;
 
 import com.google.protobuf.ByteString;
 import io.shuffled.v1.ErrorCode;
-import io.shuffled.v1.ErrorScope;
 import io.shuffled.v1.Output;
 import io.shuffled.v1.PublishRequest;
 import io.shuffled.v1.PublishResponse;
@@ -10,9 +9,6 @@ import io.shuffled.v1.Region;
 import io.shuffled.v1.ShuffleServiceGrpc;
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.security.SecureRandom;
-import java.time.Instant;
-import java.time.temporal.ChronoUnit;
 import java.util.ArrayDeque;
 import java.util.Objects;
 import java.util.Queue;
@@ -32,15 +28,12 @@ public final class Publisher implements AutoCloseable {
   private static final int MAX_PIECE_BYTES = 64 << 10;
   private static final int MAX_PIECES_IN_REGION = 4096;
   private static final int MAX_PIECES_INLINE = 1024;
-  private static final SecureRandom TOKENS = new SecureRandom();
 
   private final Connector connector;
-  private final ClientOptions options;
   private final Patience patience;
-  // Attempts at one output share these, so the daemon knows a commit of its own that landed late.
+  // Attempts at one output share it, so the daemon knows a commit of its own that landed late.
   private final ByteString token;
-  private final Instant firstAttempt;
-  private PublishRequest.Begin begin;
+  private final PublishRequest.Begin begin;
   private Call<PublishRequest, PublishResponse> call;
   private Window window;
   private int unanswered;
@@ -59,52 +52,24 @@ public final class Publisher implements AutoCloseable {
   private int piecePartition;
   private int pieceLength;
 
-  Publisher(Connector connector, ClientOptions options, PublishRequest.Begin begin) {
-    this(connector, options, begin, newToken(), Instant.now());
-  }
-
-  private Publisher(
-      Connector connector,
-      ClientOptions options,
-      PublishRequest.Begin begin,
-      ByteString token,
-      Instant firstAttempt) {
+  Publisher(Connector connector, Patience patience, PublishRequest.Begin begin, ByteString token) {
     this.connector = connector;
-    this.options = options;
-    this.patience = new Patience(options);
+    this.patience = patience;
     this.begin = begin;
     this.token = token;
-    this.firstAttempt = firstAttempt;
   }
 
   /** Writes and commits all of {@code content}, again and again while a failure may pass. */
   Output publish(Content content) throws IOException {
-    Patience retries = null;
-    for (Publisher attempt = this; ; attempt = nextAttempt()) {
+    for (Publisher attempt = this; ; attempt = new Publisher(connector, patience, begin, token)) {
       try (Publisher publisher = attempt) {
         content.writeTo(publisher);
         return publisher.commit();
       } catch (ShuffledException failure) {
-        if (failure.scope() != ErrorScope.ERROR_SCOPE_LOCAL_DAEMON
-            || (failure.code() != ErrorCode.ERROR_CODE_ABORTED && !Patience.mayPass(failure))) {
-          throw failure;
-        }
-        retries = retries == null ? new Patience(options) : retries;
-        retries.pause(
-            failure.getCause() instanceof ShuffledException
-                ? (ShuffledException) failure.getCause()
-                : failure);
+        patience.pause(
+            failure, ErrorCode.ERROR_CODE_ABORTED, ErrorCode.ERROR_CODE_RESOURCE_EXHAUSTED);
       }
     }
-  }
-
-  /** The output fails instead of bringing back a shuffle that was removed after {@code time}. */
-  Publisher unlessRemovedSince(Instant time) {
-    if (begin.getFirstAttemptUnixMicros() == 0) {
-      long micros = ChronoUnit.MICROS.between(Instant.EPOCH, time);
-      begin = begin.toBuilder().setFirstAttemptUnixMicros(micros).build();
-    }
-    return this;
   }
 
   public void write(int partition, byte[] bytes) throws IOException {
@@ -149,7 +114,6 @@ public final class Publisher implements AutoCloseable {
    */
   public Output commit() throws IOException {
     requireOpen();
-    patience.restart();
     PublishRequest.Commit commit =
         PublishRequest.Commit.newBuilder().setToken(token).setSize(size).build();
     PublishRequest.Builder last = takeAppend().setCommit(commit);
@@ -161,11 +125,7 @@ public final class Publisher implements AutoCloseable {
         send(last);
         return readOutput();
       } catch (ShuffledException failure) {
-        if (failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
-          throw failure;
-        }
-        patience.pause(failure);
-        unlessRemovedSince(firstAttempt);
+        patience.pause(failure, ErrorCode.ERROR_CODE_UNAVAILABLE);
         // With the same token and no bytes, this succeeds if the commit took effect.
         return commitOnNewCall(last.clearAppend());
       }
@@ -177,20 +137,13 @@ public final class Publisher implements AutoCloseable {
   @Override
   public void close() {
     isOpen = false;
+    endCall();
+  }
+
+  private void endCall() {
     if (call != null) {
       call.close();
     }
-  }
-
-  private static ByteString newToken() {
-    byte[] random = new byte[16];
-    TOKENS.nextBytes(random);
-    return ByteString.copyFrom(random);
-  }
-
-  private Publisher nextAttempt() {
-    return new Publisher(connector, options, begin, token, firstAttempt)
-        .unlessRemovedSince(firstAttempt);
   }
 
   private void requireOpen() {
@@ -222,25 +175,18 @@ public final class Publisher implements AutoCloseable {
 
   private void switchBuffer() throws IOException {
     boolean hasSwitched = false;
-    patience.restart();
     try {
-      sendAppend();
-      while (regions.isEmpty() && unanswered > 0) {
-        readAnswer();
+      PublishRequest.Builder request = takeAppend();
+      if (call == null) {
+        patience.retry(() -> open(request));
+      } else {
+        sendAppend(request);
       }
       Region region = regions.poll();
       buffer = region == null ? inline.clear() : window.view(region);
       regionOffset = region == null ? 0 : region.getOffset();
       hasSwitched = true;
-    } catch (ShuffledException failure) {
-      if (failure.hasOutlastedPatience() || failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
-        throw failure;
-      }
-      // What was sent went with the daemon, so unlike other calls this one cannot be resumed.
-      ShuffledException aborted =
-          ShuffledException.ofDaemon(ErrorCode.ERROR_CODE_ABORTED, failure.getMessage());
-      aborted.initCause(failure);
-      throw aborted;
+      patience.noteProgress(false);
     } finally {
       if (!hasSwitched) {
         close();
@@ -248,24 +194,38 @@ public final class Publisher implements AutoCloseable {
     }
   }
 
-  private void sendAppend() throws IOException {
-    PublishRequest.Builder request = takeAppend();
+  // The first append is inline, so it can be sent again.
+  private PublishResponse open(PublishRequest.Builder first) throws IOException {
+    endCall();
+    Connector.Session session = connector.session(patience);
+    window = session.window;
+    call = window == null ? null : window.idlePublishes.take();
     if (call == null) {
-      Connector.Session session = patience.retry(() -> connector.session(patience));
-      if (patience.hasRetried()) {
-        unlessRemovedSince(firstAttempt);
-      }
-      window = session.window;
-      call = window == null ? null : window.idlePublishes.take();
-      if (call == null) {
-        call = session.connection.start(ShuffleServiceGrpc.getPublishMethod());
-      }
-      request.setBegin(
-          begin.toBuilder().setWindowId(session.windowId()).setKeepCall(window != null));
-    } else if (buffer == inline) {
-      call.awaitRoom(patience);
+      call = session.connection.start(ShuffleServiceGrpc.getPublishMethod());
     }
-    send(request);
+    unanswered = 0;
+    send(
+        first.setBegin(
+            begin.toBuilder().setWindowId(session.windowId()).setKeepCall(window != null)));
+    return readAnswer();
+  }
+
+  private void sendAppend(PublishRequest.Builder request) throws IOException {
+    try {
+      if (buffer == inline) {
+        call.awaitRoom(patience);
+      }
+      send(request);
+      while (regions.isEmpty() && unanswered > 0) {
+        readAnswer();
+      }
+    } catch (ShuffledException failure) {
+      if (patience.hasGivenUp() || failure.code() != ErrorCode.ERROR_CODE_UNAVAILABLE) {
+        throw failure;
+      }
+      // What was sent went with the daemon, so unlike other calls this one cannot be resumed.
+      throw ShuffledException.ofDaemon(ErrorCode.ERROR_CODE_ABORTED, failure.getMessage());
+    }
   }
 
   private void send(PublishRequest.Builder request) throws IOException {
@@ -298,18 +258,12 @@ public final class Publisher implements AutoCloseable {
   }
 
   private Output commitOnNewCall(PublishRequest.Builder request) throws IOException {
-    while (true) {
-      if (call != null) {
-        call.close();
-      }
-      call = connector.connection().start(ShuffleServiceGrpc.getPublishMethod());
-      try {
-        send(request.setBegin(begin));
-        return readOutput();
-      } catch (ShuffledException failure) {
-        patience.pauseIfPassing(failure);
-        unlessRemovedSince(firstAttempt);
-      }
-    }
+    return patience.retry(
+        () -> {
+          endCall();
+          call = connector.connection().start(ShuffleServiceGrpc.getPublishMethod());
+          send(request.setBegin(begin));
+          return readOutput();
+        });
   }
 }

@@ -21,6 +21,7 @@ import io.shuffled.v1.ShuffleServiceGrpc;
 import java.io.IOException;
 import java.time.Duration;
 import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.Collection;
 import java.util.List;
 import java.util.Optional;
@@ -54,7 +55,7 @@ public final class ShuffledClient implements AutoCloseable {
           .ask(
               NodeServiceGrpc.getGetStatusMethod(),
               GetStatusRequest.getDefaultInstance(),
-              new Patience(options));
+              new Patience(options, false));
       return client;
     } catch (IOException | RuntimeException failure) {
       client.close();
@@ -69,15 +70,7 @@ public final class ShuffledClient implements AutoCloseable {
 
   /** Starts an output that the caller streams and commits. It creates the app if it is new. */
   public Publisher startPublish(App app, int shuffleId, long mapId, int partitionCount) {
-    return new Publisher(
-        connector,
-        options,
-        PublishRequest.Begin.newBuilder()
-            .setApp(app)
-            .setShuffleId(shuffleId)
-            .setMapId(mapId)
-            .setPartitionCount(partitionCount)
-            .build());
+    return firstAttempt(app, shuffleId, mapId, partitionCount, Instant.now());
   }
 
   /**
@@ -88,7 +81,7 @@ public final class ShuffledClient implements AutoCloseable {
   public Output publish(
       App app, int shuffleId, long mapId, int partitionCount, Publisher.Content content)
       throws IOException {
-    return startPublish(app, shuffleId, mapId, partitionCount).publish(content);
+    return publish(app, shuffleId, mapId, partitionCount, Instant.now(), content);
   }
 
   /**
@@ -103,27 +96,23 @@ public final class ShuffledClient implements AutoCloseable {
       Instant began,
       Publisher.Content content)
       throws IOException {
-    return startPublish(app, shuffleId, mapId, partitionCount)
-        .unlessRemovedSince(began)
-        .publish(content);
+    return firstAttempt(app, shuffleId, mapId, partitionCount, began).publish(content);
   }
 
   /** The daemon reads ahead from here on. Most failures come from {@link Fetcher#next}. */
   public Fetcher fetch(Fetch fetch) throws IOException {
-    return new Fetcher(connector, options, fetch.toStart());
+    return new Fetcher(connector, fetch.limit(options), fetch.requests());
   }
 
   /** Removes one shuffle from the local daemon and from {@code locations}. */
   public RemoveResponse removeShuffle(App app, int shuffleId, Collection<Location> locations)
       throws IOException {
-    return ask(
-        ShuffleServiceGrpc.getRemoveMethod(),
-        removal(app, locations).setShuffleId(shuffleId).build());
+    return remove(RemoveRequest.newBuilder().setShuffleId(shuffleId), app, locations);
   }
 
   /** Removes all of an app from the local daemon and from {@code locations}. */
   public RemoveResponse removeApp(App app, Collection<Location> locations) throws IOException {
-    return ask(ShuffleServiceGrpc.getRemoveMethod(), removal(app, locations).build());
+    return remove(RemoveRequest.newBuilder(), app, locations);
   }
 
   /**
@@ -135,7 +124,7 @@ public final class ShuffledClient implements AutoCloseable {
     seconds = seconds == 0 && !idleTimeout.isZero() ? 1 : seconds;
     AttachAppRequest request =
         AttachAppRequest.newBuilder().setApp(app).setIdleTimeoutSeconds(seconds).build();
-    Patience patience = new Patience(options);
+    Patience patience = new Patience(options, false);
     return patience.retry(() -> Attachment.open(connector, patience, request));
   }
 
@@ -145,9 +134,12 @@ public final class ShuffledClient implements AutoCloseable {
         RenewAppRequest.newBuilder()
             .setApp(app)
             .addAllLocations(locations)
-            .setRetryForMs(options.retryForMillis())
+            .setRetryForMs(millisForLocations())
             .build();
-    return ask(ShuffleServiceGrpc.getRenewAppMethod(), request).getFailuresList();
+    Patience patience = new Patience(options, !locations.isEmpty());
+    return connector
+        .ask(ShuffleServiceGrpc.getRenewAppMethod(), request, patience)
+        .getFailuresList();
   }
 
   /** Grants all that is wanted, or nothing. A wait goes on across restarts of the daemon. */
@@ -174,15 +166,27 @@ public final class ShuffledClient implements AutoCloseable {
     connector.close();
   }
 
-  private RemoveRequest.Builder removal(App app, Collection<Location> locations) {
-    return RemoveRequest.newBuilder()
-        .setApp(app)
-        .addAllLocations(locations)
-        .setRetryForMs(options.retryForMillis());
+  private Publisher firstAttempt(
+      App app, int shuffleId, long mapId, int partitionCount, Instant began) {
+    PublishRequest.Begin.Builder begin = PublishRequest.Begin.newBuilder().setApp(app);
+    begin.setShuffleId(shuffleId).setMapId(mapId).setPartitionCount(partitionCount);
+    begin.setFirstAttemptUnixMicros(ChronoUnit.MICROS.between(Instant.EPOCH, began));
+    return new Publisher(connector, new Patience(options, false), begin.build(), Tokens.next());
+  }
+
+  private RemoveResponse remove(
+      RemoveRequest.Builder request, App app, Collection<Location> locations) throws IOException {
+    request.setApp(app).addAllLocations(locations).setRetryForMs(millisForLocations());
+    Patience patience = new Patience(options, !locations.isEmpty());
+    return connector.ask(ShuffleServiceGrpc.getRemoveMethod(), request.build(), patience);
+  }
+
+  private int millisForLocations() {
+    return ClientOptions.millisIn(ClientOptions.shorter(options.retryFor(), options.timeout()));
   }
 
   private <Q extends MessageLite, R> R ask(MethodDescriptor<Q, R> method, Q request)
       throws IOException {
-    return connector.ask(method, request, options);
+    return connector.ask(method, request, new Patience(options, false));
   }
 }

@@ -10,11 +10,18 @@ public final class ShuffledException extends IOException {
   private static final long serialVersionUID = 1L;
 
   private final Error error;
-  private boolean hasOutlastedPatience;
 
   ShuffledException(Error error) {
     super(error.getMessage());
-    this.error = error;
+    // A newer daemon may send a code or a scope that is not known here.
+    Error.Builder known = error.toBuilder();
+    if (error.getCode() == ErrorCode.UNRECOGNIZED) {
+      known.setCode(ErrorCode.ERROR_CODE_UNKNOWN);
+    }
+    if (error.getScope() == ErrorScope.UNRECOGNIZED) {
+      known.setScope(ErrorScope.ERROR_SCOPE_LOCAL_DAEMON);
+    }
+    this.error = known.build();
   }
 
   static ShuffledException of(ErrorCode code, ErrorScope scope, String message) {
@@ -28,16 +35,6 @@ public final class ShuffledException extends IOException {
 
   static ShuffledException ofRequest(ErrorCode code, String message) {
     return of(code, ErrorScope.ERROR_SCOPE_REQUEST, message);
-  }
-
-  /** Marks it as waited out, so that no enclosing operation waits for it a second time. */
-  ShuffledException afterAllPatience() {
-    hasOutlastedPatience = true;
-    return this;
-  }
-
-  boolean hasOutlastedPatience() {
-    return hasOutlastedPatience;
   }
 
   /** The whole error, with the location, map or winning output that it concerns. */

@@ -50,18 +50,6 @@ class LeaseTest {
   }
 
   @Test
-  void aWaitGoesOnAcrossARestart() throws Exception {
-    Lease first = client.acquire(new LeaseRequest().want("slots", 1));
-    FutureTask<Lease> second = new FutureTask<>(this::waitForSlot);
-    new Thread(second).start();
-    awaitWaiters(1);
-    daemon.restart();
-    awaitWaiters(1);
-    first.close();
-    assertEquals(second.get().id(), client.leases().getLeases(0).getLeaseId());
-  }
-
-  @Test
   void anInterruptedWaiterLeavesTheQueue() throws Exception {
     client.acquire(new LeaseRequest().want("slots", 1));
     FutureTask<Lease> second = new FutureTask<>(this::waitForSlot);

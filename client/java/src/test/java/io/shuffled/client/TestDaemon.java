@@ -31,32 +31,12 @@ final class TestDaemon implements AutoCloseable {
     return Path.of(System.getProperty("shuffled.bin"), "shuffled");
   }
 
-  long pid() {
-    return process.pid();
-  }
-
-  /** Returns once all of its threads have stopped. */
-  void freeze() throws IOException {
-    String threads = "/proc/" + pid() + "/task/*/status";
-    shell("kill -STOP " + pid() + "; while grep -q '^State:.[RSD]' " + threads + "; do :; done")
-        .onExit()
-        .join();
-  }
-
-  void thawAfter(int seconds) throws IOException {
-    shell("sleep " + seconds + "; kill -CONT " + pid());
-  }
-
   static Process shell(String script) throws IOException {
     return new ProcessBuilder("sh", "-c", script).start();
   }
 
   ClientOptions options() {
     return ClientOptions.defaults().withSocket(directory.resolve("socket"));
-  }
-
-  Path segments() {
-    return directory.resolve("data/segments");
   }
 
   String log() throws IOException {
@@ -80,11 +60,6 @@ final class TestDaemon implements AutoCloseable {
       close();
       throw new IOException(log(), failure);
     }
-  }
-
-  void restart() throws IOException {
-    close();
-    start();
   }
 
   @Override

@@ -66,12 +66,13 @@ final class BlockSource implements FrameInput.Chunks {
       while (fetcher != null) {
         boolean hasChunk = fetcher.next();
         reportWait();
-        if (hasChunk) {
+        if (!hasChunk) {
+          moveToMap(mapsRequested);
+          startFetch();
+        } else if (fetcher.data().hasRemaining()) {
           count();
           return fetcher.data();
         }
-        moveToMap(mapsRequested);
-        startFetch();
       }
       return null;
     } catch (ShuffledException failed) {
