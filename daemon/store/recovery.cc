@@ -22,18 +22,23 @@ struct Contents {
 Status read_directory(const DataDirectory& directory, const DataDirectory* owner, Contents& found) {
   found.removals = read_removals(removals_file_in(directory));
   std::error_code error;
+  // Sorted, so that the outcome does not depend on the file system's own order.
+  std::set<fs::path> paths;
   for (fs::directory_iterator entry(directory.segments(), error); entry != end(entry);
        entry.increment(error)) {
     next_step_waits_on(nullptr);
-    if (entry->path().extension() != ".seg") continue;
-    auto read = read_segment(owner, entry->path());
+    if (entry->path().extension() == ".seg") paths.insert(entry->path());
+  }
+  for (const fs::path& path : paths) {
+    next_step_waits_on(nullptr);
+    auto read = read_segment(owner, path);
     if (!read && read.error().code != Code::kInternal) return Failure(read.error());
     if (!read) {
       log::warning("{}; its outputs are not served", read.error().message);
     } else if (std::optional<RecoveredSegment>& segment = *read) {
       found.segments.push_back(std::move(*segment));
     } else {
-      found.headless.push_back(entry->path());
+      found.headless.push_back(path);
     }
   }
   return error ? fail_errno(error.value(), "cannot list its segments") : Status();

@@ -1,0 +1,183 @@
+#include "common/checksum.h"
+#include "tests/sim/client.h"
+#include "tests/sim/jobs.h"
+
+namespace shuffled::sim {
+namespace {
+
+// A beat, and the delays of a busy machine.
+constexpr Time kDeadlineSlack = 1s;
+
+class Reader {
+ public:
+  Reader(Cluster& cluster, std::vector<const Attempt*> attempts)
+      : cluster_(cluster), attempts_(std::move(attempts)), shuffle_(attempts_.front()->shuffle) {
+    *start_.mutable_app() = shuffle_.tenant.app();
+    start_.set_shuffle_id(shuffle_.id);
+    const bool reads_all = cluster.must_work || dice().one_in(2);
+    start_.set_partition_begin(reads_all ? 0 : dice().below(shuffle_.partition_count));
+    start_.set_partition_end(
+        reads_all ? shuffle_.partition_count
+                  : dice().between(start_.partition_begin() + 1, shuffle_.partition_count));
+    start_.set_client_verifies(dice().one_in(2));
+    if (!dice().one_in(4)) start_.set_retry_for_ms(dice().below(5000));
+    if (!cluster.must_work && dice().one_in(2)) start_.set_timeout_ms(dice().spread(50, 5000));
+    next_.partition = start_.partition_begin();
+    for (const Attempt* attempt : attempts_) add_source(*attempt);
+  }
+
+  // A cursor is good at any node, so it resumes through any.
+  void run() {
+    for (int tries = 0; tries < 3; ++tries) {
+      const Status outcome = read_through(cluster_.any_machine());
+      trace("fetch of {} maps of shuffle {}: {}", attempts_.size(), shuffle_.id,
+            outcome ? "done" : outcome.error().message);
+      ++cluster_.counts[std::format("fetch {}", outcome ? "OK" : name_of(outcome.error().code))];
+      check_bytes();
+      if (outcome) return require(next_.map_index == attempts_.size(), "a fetch ended short");
+      require(is_fair(outcome.error()), "a fetch of {} failed with {}: {}", head().describe(),
+              name_of(outcome.error().code), outcome.error().message);
+      if (!is_passing(outcome.error())) return;
+      scheduler->sleep(dice().spread(1ms, 2s));
+    }
+  }
+
+ private:
+  const Attempt& head() const {
+    return *attempts_[std::min<std::size_t>(next_.map_index, attempts_.size() - 1)];
+  }
+
+  // One that was never acknowledged is asked for by address, and must be whole or missing.
+  void add_source(const Attempt& attempt) {
+    const v1::Location location = to_proto(
+        attempt.output ? attempt.output->location : Location{HostPort{attempt.machine.ip, kDefaultPort}.to_string()});
+    auto& sources = *start_.mutable_sources();
+    if (sources.empty() ||
+        from_proto(sources.rbegin()->location()) != from_proto(location)) {
+      *sources.Add()->mutable_location() = location;
+    }
+    const bool names_commit = attempt.output && (cluster_.must_work || !dice().one_in(4));
+    sources.rbegin()->add_map_ids(attempt.map_id);
+    sources.rbegin()->add_commit_ids(names_commit ? attempt.output->commit_id : 0);
+    is_exact_.push_back(names_commit);
+    was_removed_.push_back(names_commit && attempt.must_be_gone_since(began_));
+    was_acknowledged_.push_back(attempt.output.has_value());
+  }
+
+  Status read_through(Machine& machine) {
+    Client client(cluster_, machine, shuffle_.tenant.uid);
+    const auto call = client.stream(calls::fetch);
+    v1::FetchRequest request;
+    *request.mutable_start() = start_;
+    request.mutable_start()->set_window_id(client.window_id);
+    *request.mutable_start()->mutable_resume_at() = to_proto(next_);
+    call->send(request);
+    for (v1::FetchResponse response; !response.complete();) {
+      const Time asked_at = now();
+      const auto got = client.receive(*call, response);
+      check_deadline(machine, asked_at);
+      SHUFFLED_TRY(got);
+      require(*got, "a fetch ended with no error before it was complete");
+      // A slow reader gives the daemon the chance to reuse what it has lent.
+      if (dice().one_in(8)) scheduler->sleep(dice().spread(1ms, 1s));
+      request.Clear();
+      for (const v1::Batch& batch : response.batches()) {
+        SHUFFLED_TRY(take(batch, batch.has_region() ? client.bytes_of(batch.region())
+                                                    : bytes_of(batch.data())));
+        if (batch.has_region()) request.add_released_offsets(batch.region().offset());
+      }
+      if (request.released_offsets_size() > 0) call->send(request);
+    }
+    return {};
+  }
+
+  Status take(const v1::Batch& batch, Bytes data) {
+    std::vector<Bytes> pieces;
+    for (int i = 0; i < batch.lengths_size(); ++i) {
+      pieces.push_back(data.first(batch.lengths(i)));
+      data = data.subspan(batch.lengths(i));
+      if (!start_.client_verifies() || checksum_of(pieces.back()) == batch.checksums(i)) continue;
+      return checksum_mismatch({}, ShuffleId{shuffle_.id},
+                               MapId{attempts_.at(batch.map_indexes(i))->map_id},
+                               batch.partitions(i));
+    }
+    for (int i = 0; i < batch.lengths_size(); ++i) {
+      blocks_[{batch.map_indexes(i), batch.partitions(i)}] += text_of(pieces[i]);
+    }
+    next_ = from_proto(batch.next());
+    return {};
+  }
+
+  void check_deadline(const Machine& machine, Time asked_at) const {
+    const std::chrono::milliseconds timeout(start_.timeout_ms());
+    require(timeout == 0ms || now() - asked_at <= timeout + kDeadlineSlack ||
+                machine.was_frozen_since(asked_at),
+            "a fetch through {} with a timeout of {} was kept for {}", machine.name, timeout,
+            std::chrono::duration_cast<std::chrono::milliseconds>(now() - asked_at));
+  }
+
+  // Whether all that is before the cursor has arrived as `source` wrote it, and nothing else.
+  bool matches(std::uint32_t index, const Attempt& source) {
+    for (std::uint32_t partition = 0; partition < shuffle_.partition_count; ++partition) {
+      std::string wanted;
+      const Cursor start{index, partition};
+      if (partition >= start_.partition_begin() && partition < start_.partition_end() &&
+          start < next_) {
+        wanted = source.block(partition);
+      }
+      if (index == next_.map_index && partition == next_.partition) wanted.resize(next_.offset);
+      if (blocks_[{index, partition}] != wanted) return false;
+    }
+    return true;
+  }
+
+  void check_bytes() {
+    for (std::uint32_t index = 0; index < attempts_.size(); ++index) {
+      const Attempt& attempt = *attempts_[index];
+      const bool is_touched = Cursor{index, start_.partition_begin()} < next_;
+      const auto sources = is_exact_[index] || !is_touched ? std::vector{&attempt} : attempt.rivals();
+      require(std::ranges::any_of(sources, [&](auto* source) { return matches(index, *source); }),
+              "a fetch of {} gave bytes that were not committed", attempt.describe());
+      require(!is_touched || !was_removed_[index] || attempt.may_be_back,
+              "{} was served after its removal", attempt.describe());
+    }
+  }
+
+  bool is_fair(const Error& error) const {
+    if (is_passing(error)) return !cluster_.must_work || head().may_be_gone();
+    const bool may_be_garbled = cluster_.model.garbled_until >= began_;
+    if (error.code == Code::kInternal) return may_be_garbled;
+    if (error.code != Code::kNotFound && error.code != Code::kDataLoss) return false;
+    if (may_be_garbled && error.code == Code::kDataLoss) return true;
+    for (std::size_t index = next_.map_index; index < attempts_.size(); ++index) {
+      const Attempt& blamed = *attempts_[index];
+      if (error.map_id && error.map_id != MapId{blamed.map_id}) continue;
+      if (!was_acknowledged_[index] || blamed.may_be_gone() ||
+          blamed.machine.had_disk_fault_since(began_)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  Cluster& cluster_;
+  const std::vector<const Attempt*> attempts_;
+  const ModelShuffle& shuffle_;
+  const Time began_ = now();
+  v1::FetchRequest::Start start_;
+  // For each attempt, as things stood at the start.
+  std::vector<bool> is_exact_;
+  std::vector<bool> was_removed_;
+  std::vector<bool> was_acknowledged_;
+
+  Cursor next_;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::string> blocks_;
+};
+
+}  // namespace
+
+void fetch(Cluster& cluster, std::vector<const Attempt*> attempts) {
+  Reader(cluster, std::move(attempts)).run();
+}
+
+}  // namespace shuffled::sim

@@ -1,0 +1,89 @@
+// One node: its disks, and a daemon that a service manager starts again whenever it ends.
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "daemon/lease/device.h"
+#include "tests/sim/calls.h"
+#include "tests/sim/disk.h"
+#include "tests/sim/network.h"
+
+namespace shuffled::sim {
+
+inline constexpr std::chrono::seconds kPeerTimeout{2};
+inline constexpr std::chrono::seconds kPeerIdleTimeout{6};
+inline constexpr std::chrono::seconds kDiskTimeout{2};
+
+// Two GPUs, and three permits.
+std::vector<lease::Device> devices_of_a_machine();
+
+class Machine {
+ public:
+  // Its size and settings are left to chance.
+  Machine(std::size_t index, Network& network);
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+
+  void kill_daemon();
+  // As SIGTERM does.
+  void stop_daemon();
+  void freeze(bool is_frozen);
+  // After an orderly stop too, the disks keep no more than was synced.
+  void lose_power();
+  void set_clock(Clock::duration change);
+
+  // Null while there is none.
+  Process* daemon() const { return daemon_; }
+  std::uint64_t boots() const { return boots_; }
+  bool is_on() const { return is_on_; }
+  // Whether the daemon has left a data directory or a segment out, until its next start.
+  bool is_impaired() const { return is_impaired_; }
+  bool has_disk_fault() const { return disk_faults > 0; }
+  bool had_disk_fault_since(Time time) const {
+    return has_disk_fault() || is_impaired_ || last_disk_fault_ended >= time;
+  }
+  bool was_frozen_since(Time time) const { return thawed_at_ >= time; }
+  bool has_had_clock_set() const { return has_had_clock_set_; }
+  // All that the daemon holds, in words.
+  std::string holdings();
+
+  // Writes a file of its /proc.
+  void show(const std::string& path, const std::string& text) const;
+
+  const std::string name;
+  const std::string ip;
+  std::deque<Disk> data_disks;
+  Disk run_disk;
+  Front front;
+  // Those that are under way.
+  int disk_faults = 0;
+  Time last_disk_fault_ended = -1h;
+  // When all was last on its disks, by the daemon's word or the kernel's doing.
+  Time all_synced_at = -1h;
+  // Runs once the daemon has stopped in order.
+  std::function<void()> after_stop;
+
+ private:
+  void boot();
+  void start_daemon_soon();
+  void run_daemon();
+  Status serve();
+  void check_bounds(DataPlane& plane) const;
+
+  Network& network_;
+  PlaneOptions plane_options_;
+  StoreOptions store_options_;
+  Process clocks_;
+  Process* daemon_ = nullptr;
+  std::uint64_t boots_ = 0;
+  std::uint64_t starts_ = 0;
+  std::shared_ptr<Event> told_to_stop_;
+  bool is_impaired_ = false;
+  bool is_on_ = false;
+  bool has_had_clock_set_ = false;
+  Time thawed_at_ = -1h;
+  std::string last_node_id_;
+};
+
+}  // namespace shuffled::sim

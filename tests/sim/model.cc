@@ -1,0 +1,102 @@
+#include "tests/sim/model.h"
+
+#include <cstring>
+
+namespace shuffled::sim {
+namespace {
+
+void for_each_on(Model& model, const Machine& machine, const std::function<void(Attempt&)>& visit) {
+  for (ModelShuffle& shuffle : model.shuffles) {
+    for (Attempt& attempt : shuffle.attempts) {
+      if (&attempt.machine == &machine) visit(attempt);
+    }
+  }
+}
+
+}  // namespace
+
+v1::App Tenant::app() const {
+  v1::App app;
+  app.set_name(name);
+  app.set_secret(secret);
+  return app;
+}
+
+std::string Attempt::block(std::uint32_t partition) const {
+  std::vector<std::uint64_t> words(sizes[partition] / 8 + 1);
+  std::uint64_t word = (number << 8U | partition) * 0x9e3779b97f4a7c15U;
+  for (std::uint64_t& next : words) next = word += 0x2545f4914f6cdd1dU;
+  return std::string(text_of(std::as_bytes(std::span(words)).first(sizes[partition])));
+}
+
+std::string Attempt::describe() const {
+  return std::format("attempt {} (map {} of shuffle {} on {})", number, map_id, shuffle.id,
+                     machine.name);
+}
+
+std::vector<const Attempt*> Attempt::rivals() const {
+  std::vector<const Attempt*> found;
+  for (const Attempt& other : shuffle.attempts) {
+    if (&other.machine == &machine && other.map_id == map_id && other.commits_sent > 0) {
+      found.push_back(&other);
+    }
+  }
+  return found;
+}
+
+bool Attempt::may_be_gone() const {
+  // A later commit takes the place of one whose disk hangs, or is left out.
+  const bool may_be_replaced =
+      (rivals().size() > 1 || commits_sent > 1) && machine.had_disk_fault_since(0s);
+  return !output || may_be_lost || may_be_replaced || shuffle.is_being_removed ||
+         shuffle.damaged_on.contains(&machine);
+}
+
+ModelShuffle& Model::new_shuffle(const Tenant& tenant) {
+  // Each tenant counts from 0, so their shuffles' ids collide.
+  const auto id = std::ranges::count(shuffles, &tenant, [](auto& one) { return &one.tenant; });
+  return shuffles.emplace_back(tenant, id, dice().spread(1, 8));
+}
+
+Attempt& Model::new_attempt(ModelShuffle& shuffle, Machine& machine, std::uint64_t map_id) {
+  std::vector<std::size_t> sizes(shuffle.partition_count);
+  const std::size_t largest = dice().one_in(8) ? 300 * kKiB : 8 * kKiB;
+  for (std::size_t& size : sizes) size = dice().one_in(5) ? 0 : dice().spread(largest / 128, largest);
+  return shuffle.attempts.emplace_back(shuffle, machine, map_id, ++attempts_made, std::move(sizes));
+}
+
+void Model::acknowledge(Attempt& attempt, const Output& output) {
+  require(output.size == std::ranges::fold_left(attempt.sizes, 0UL, std::plus()),
+          "{} was acknowledged with {} bytes", attempt.describe(), output.size);
+  if (attempt.output && attempt.output->commit_id == output.commit_id) return;
+  for (const Attempt* rival : attempt.rivals()) {
+    // This one's reply may have been under way while it was lost, and the other committed.
+    require(rival->may_be_gone() || attempt.may_be_lost, "{} was committed over {}",
+            attempt.describe(), rival->describe());
+  }
+  attempt.output = output;
+  attempt.acknowledged_at = now();
+  attempt.removed_at = kNever;
+}
+
+void Model::note_power_cut(const Machine& machine) {
+  for_each_on(*this, machine, [&](Attempt& attempt) {
+    attempt.may_be_lost |= attempt.acknowledged_at >= machine.all_synced_at;
+    attempt.may_be_back |=
+        attempt.shuffle.is_being_removed && attempt.removed_at >= machine.all_synced_at;
+  });
+}
+
+void Model::note_wipe(const Machine& machine) {
+  for_each_on(*this, machine, [](Attempt& attempt) { attempt.may_be_lost = true; });
+}
+
+void Model::note_damage(const Machine& machine, const std::string& segment_path) {
+  for (ModelShuffle& shuffle : shuffles) {
+    if (segment_path.contains(std::format("/{}-{}-", shuffle.tenant.id(), shuffle.id))) {
+      shuffle.damaged_on.insert(&machine);
+    }
+  }
+}
+
+}  // namespace shuffled::sim
