@@ -15,10 +15,8 @@ constexpr std::size_t kSector = 512;
 
 std::vector<Disk*> all_disks;
 
-std::size_t size_of(const Disk::File& file) { return ::lseek(file.contents.get(), 0, SEEK_END); }
-
 std::string contents_of(const Disk::File& file) {
-  std::string bytes(size_of(file), '\0');
+  std::string bytes(::lseek(file.contents.get(), 0, SEEK_END), '\0');
   SHUFFLED_CHECK(::pread(file.contents.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes));
   return bytes;
 }
@@ -54,9 +52,11 @@ Disk* Disk::of(std::string_view path) {
 }
 
 bool Disk::access() {
+  // Most calls find the page cache, and do not wait.
+  const bool waits = on_access || slowest > kUsuallySlowest || dice().one_in(4);
   // A copy, since it may replace itself.
   if (const auto strike = on_access) strike();
-  scheduler->sleep(dice().spread(1us, slowest));
+  if (waits) scheduler->sleep(dice().spread(1us, slowest));
   while (is_hung_) mended_.wait();
   return fails_one_in == 0 || !dice().one_in(fails_one_in);
 }
@@ -86,7 +86,7 @@ void Disk::sync_names_in(const std::string& directory) {
 std::size_t Disk::free_bytes() const {
   if (is_filled_by_others) return 0;
   std::size_t used = 0;
-  for (const auto& [path, file] : names_) used += size_of(*file);
+  for (const auto& [path, file] : names_) used += file->size;
   return capacity_ - std::min(used, capacity_);
 }
 
@@ -120,7 +120,7 @@ void Disk::lose_power() {
   for (const auto& [path, file] : std::exchange(names_, {})) ::unlink(path.c_str());
   for (const auto& [path, bytes] : left) {
     SHUFFLED_CHECK(write_all(open_file(path, O_WRONLY | O_CREAT)->get(), bytes_of(bytes)));
-    opened(path);
+    opened(path)->size = bytes.size();
   }
   write_back();
 }

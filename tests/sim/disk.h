@@ -19,6 +19,8 @@ class Disk {
     // The disk's own, which outlasts the file's name.
     Descriptor contents;
     std::string synced;
+    // What it takes of the disk.
+    std::size_t size = 0;
   };
 
   // `root` is relative to the working directory, and holds all of its paths.

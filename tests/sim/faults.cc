@@ -56,7 +56,7 @@ Faults::Faults(Cluster& cluster) : cluster_(cluster), longest_(dice().spread(2s,
 }
 
 void Faults::strike_until(Time end) {
-  for (const Time pause = dice().spread(250ms, 4s); now() < end;) {
+  for (const Time pause = dice().spread(200ms, 4s); now() < end;) {
     scheduler->sleep(dice().spread(pause / 16, pause));
     if (dice().one_in(16)) {
       Machine& machine = cluster_.any_machine();

@@ -1,4 +1,5 @@
 // Runs seeds side by side, each in a process of its own, and sums up what they met.
+#include <malloc.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -62,6 +63,9 @@ class Runner {
     SHUFFLED_CHECK(child >= 0);
     running_[child] = seed;
     if (child > 0) return;
+    // Else memory is given back and faulted in, again and again.
+    ::mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
+    ::mallopt(M_TRIM_THRESHOLD, kGiB);
     ::alarm(kLongestRunSeconds);
     fs::create_directory(directory_of(seed));
     fs::current_path(directory_of(seed));

@@ -7,7 +7,7 @@
 namespace shuffled::sim {
 namespace {
 
-constexpr Time kStorm = 60s;
+constexpr Time kStorm = 40s;
 // For whatever must happen once the faults have stopped.
 constexpr Time kPatience = 60s;
 
@@ -46,7 +46,7 @@ class Run {
 
  private:
   void repeat(std::function<void()> job) {
-    scheduler->start(clients_, [job, pause = dice().spread(100ms, 2s)] {
+    scheduler->start(clients_, [job, pause = dice().spread(300ms, 3s)] {
       while (now() < kStorm) {
         job();
         scheduler->sleep(dice().spread(pause / 8, pause));

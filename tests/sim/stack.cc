@@ -2,6 +2,7 @@
 
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
+#include <ucontext.h>
 
 namespace shuffled::sim {
 namespace {
@@ -18,19 +19,23 @@ Stack::Stack(std::move_only_function<void()> body)
   ASAN_UNPOISON_MEMORY_REGION(memory_.bytes().data(), kStackBytes);
   // So that an overflow is a crash.
   ::mprotect(memory_.bytes().data(), 4 * kKiB, PROT_NONE);
-  ::getcontext(&inside_);
-  inside_.uc_stack = {.ss_sp = memory_.bytes().data(), .ss_size = kStackBytes};
-  ::makecontext(&inside_, begin, 0);
-  // ASan would forget what it knows of this stack at each switch, which is slow.
-  inside_.uc_stack = {};
 }
 
 void Stack::enter() {
   entered = this;
   void* fake = nullptr;
   if constexpr (kHasAsan) __sanitizer_start_switch_fiber(&fake, memory_.bytes().data(), kStackBytes);
-  ::swapcontext(&outside_, &inside_);
+  if (_setjmp(outside_) == 0) jump_in();
   if constexpr (kHasAsan) __sanitizer_finish_switch_fiber(fake, nullptr, nullptr);
+}
+
+void Stack::jump_in() {
+  if (std::exchange(has_begun_, true)) ::_longjmp(inside_, 1);
+  ucontext_t start{};
+  ::getcontext(&start);
+  start.uc_stack = {.ss_sp = memory_.bytes().data(), .ss_size = kStackBytes};
+  ::makecontext(&start, begin, 0);
+  ::setcontext(&start);
 }
 
 void Stack::leave() {
@@ -38,7 +43,7 @@ void Stack::leave() {
   if constexpr (kHasAsan) {
     __sanitizer_start_switch_fiber(has_ended_ ? nullptr : &fake, outer_bottom_, outer_size_);
   }
-  ::swapcontext(&inside_, &outside_);
+  if (_setjmp(inside_) == 0) ::_longjmp(outside_, 1);
   if constexpr (kHasAsan) __sanitizer_finish_switch_fiber(fake, nullptr, nullptr);
 }
 

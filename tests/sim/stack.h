@@ -1,8 +1,7 @@
 // A stack of its own for a function, which can be left and come back to.
 #pragma once
 
-#include <ucontext.h>
-
+#include <csetjmp>
 #include <functional>
 
 #include "common/posix.h"
@@ -22,15 +21,18 @@ class Stack {
   bool has_ended() const { return has_ended_; }
 
  private:
+  void jump_in();
   static void begin();
 
   std::move_only_function<void()> body_;
   Mapping memory_;
-  ucontext_t inside_{};
-  ucontext_t outside_{};
+  // Jumps, since swapcontext() makes a system call each time.
+  std::jmp_buf inside_{};
+  std::jmp_buf outside_{};
   // For ASan, which must be told of each switch.
   const void* outer_bottom_ = nullptr;
   std::size_t outer_size_ = 0;
+  bool has_begun_ = false;
   bool has_ended_ = false;
 };
 

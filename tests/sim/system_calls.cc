@@ -66,13 +66,13 @@ ssize_t allowance(int descriptor, std::size_t size, std::optional<off_t> offset)
   Disk* disk = disk_of(descriptor);
   if (disk == nullptr) return static_cast<ssize_t>(size);
   if (!disk->access()) return refuse(EIO);
-  const std::size_t end = ::lseek(open_files.at(descriptor).file->contents.get(), 0, SEEK_END);
-  const std::size_t start = offset.value_or(end);
-  const std::size_t limit = end + disk->free_bytes();
-  if (start >= limit) return refuse(ENOSPC);
-  const std::size_t page_end = ((start + dice().below(size)) / kPage + 1) * kPage;
-  return static_cast<ssize_t>(
-      std::min({start + size, limit, dice().one_in(4) ? page_end : limit}) - start);
+  Disk::File& file = *open_files.at(descriptor).file;
+  const std::size_t start = offset.value_or(file.size);
+  std::size_t end = std::min(start + size, file.size + disk->free_bytes());
+  if (end <= start) return refuse(ENOSPC);
+  if (dice().one_in(4)) end = std::min(end, ((start + dice().below(size)) / kPage + 1) * kPage);
+  file.size = std::max(file.size, end);
+  return static_cast<ssize_t>(end - start);
 }
 
 int sync_descriptor(int descriptor) {
@@ -166,7 +166,10 @@ ssize_t __wrap_write(int descriptor, const void* bytes, std::size_t size) {
 }
 
 int __wrap_ftruncate(int descriptor, off_t size) {
-  return fails(disk_of(descriptor)) ? refuse(EIO) : __real_ftruncate(descriptor, size);
+  Disk* disk = disk_of(descriptor);
+  if (fails(disk)) return refuse(EIO);
+  if (disk != nullptr) open_files.at(descriptor).file->size = size;
+  return __real_ftruncate(descriptor, size);
 }
 
 int __wrap_fsync(int descriptor) { return sync_descriptor(descriptor); }
