@@ -19,6 +19,24 @@ class Leftovers {
     is_reported_.try_emplace(segment, false);
   }
 
+  // One that the disk could not read at the start stays until what it belongs to is removed.
+  void add_unread(std::shared_ptr<Segment> segment) {
+    const Lock lock(mutex_);
+    unread_.push_back(std::move(segment));
+  }
+
+  // `what` is a removal's. Only a file's name can say whether it is a part of that.
+  std::vector<std::shared_ptr<Segment>> take_unread(const std::string& what) {
+    std::vector<std::shared_ptr<Segment>> taken;
+    const Lock lock(mutex_);
+    std::erase_if(unread_, [&](const auto& segment) {
+      const bool is_named = segment->path.filename().string().starts_with(what + "-");
+      if (is_named) taken.push_back(segment);
+      return is_named;
+    });
+    return taken;
+  }
+
   // Unlinks it now, or fails and keeps it for retry().
   Status unlink(const std::shared_ptr<Segment>& segment) {
     Status unlinked = unlink_segment(*segment);
@@ -57,6 +75,7 @@ class Leftovers {
 
   Mutex mutex_;
   std::map<std::shared_ptr<Segment>, bool, ByPath> is_reported_ SHUFFLED_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Segment>> unread_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

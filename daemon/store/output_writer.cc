@@ -164,15 +164,18 @@ Status OutputWriter::take_segment_in(const DataDirectory& directory) {
   if (const Status room = claim.check(held_by_user()); !room) {
     return out_of_room(directory, kSegmentDiskCost, room.error());
   }
-  auto created = create_segment(directory, app_.label_for(name_.shuffle), parts_.node_id);
+  const SegmentLabel label = app_.label_for(name_.shuffle);
+  auto segment = new_segment(directory, label, parts_.node_id);
+  auto created = create_file_of(*segment, label);
   if (!created) {
+    parts_.leftovers.add(segment);
     directory.health->set_failure(created.error().message);
     // The client did not ask for this path, so "not found" or "denied" would mislead it.
     if (created.error().code != Code::kResourceExhausted) created.error().code = Code::kInternal;
     return Failure(created.error());
   }
-  segment_ = std::move(created->segment);
-  file_ = std::move(created->file);
+  segment_ = std::move(segment);
+  file_ = std::move(*created);
   if (!shuffle_->add_segment(segment_, {std::move(*memory), std::move(*disk)}))
     return shuffle_removed();
   return {};

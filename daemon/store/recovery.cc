@@ -12,10 +12,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+using Segments = std::vector<std::shared_ptr<Segment>>;
+// What to cut each file to. 0 unlinks it.
+using Sizes = std::vector<std::pair<fs::path, off_t>>;
+
 struct Contents {
   std::vector<RecoveredSegment> segments;
   std::vector<Removal> removals;
-  std::vector<fs::path> headless;
+  Segments headless;
+  Segments unread;
 };
 
 // `owner` is only pointed at, since this may outlive it.
@@ -35,37 +40,26 @@ Status read_directory(const DataDirectory& directory, const DataDirectory* owner
     if (!read && read.error().code != Code::kInternal) return Failure(read.error());
     if (!read) {
       log::warning("{}; its outputs are not served", read.error().message);
+      found.unread.push_back(segment_by_name(owner, path));
     } else if (std::optional<RecoveredSegment>& segment = *read) {
       found.segments.push_back(std::move(*segment));
     } else {
-      found.headless.push_back(path);
+      found.headless.push_back(segment_by_name(owner, path));
     }
   }
   return error ? fail_errno(error.value(), "cannot list its segments") : Status();
 }
 
-// Cuts off what a crash left unfinished. The job owns its list, since it may hang.
-DataDirectories::Job tidying(const Contents& contents) {
-  std::vector<std::pair<fs::path, off_t>> sizes;
-  for (const fs::path& path : contents.headless) {
-    log::warning("removing {}, whose header is missing or damaged", path.string());
-    sizes.emplace_back(path, 0);
-  }
-  for (const RecoveredSegment& found : contents.segments) {
-    const std::uint64_t size = found.commits.empty() ? 0 : found.segment->committed_end;
-    if (found.file_size > size) sizes.emplace_back(found.segment->path, size);
-  }
-  return [sizes] {
-    for (const auto& [path, size] : sizes) {
-      next_step_waits_on(nullptr);
-      if (size == 0) {
-        ::unlink(path.c_str());
-      } else if (const auto file = open_file(path, O_WRONLY | O_NOFOLLOW)) {
-        std::ignore = ::ftruncate(file->get(), size);
-      }
+Status cut_files(const Sizes& sizes) {
+  for (const auto& [path, size] : sizes) {
+    next_step_waits_on(nullptr);
+    if (size == 0) {
+      ::unlink(path.c_str());
+    } else if (const auto file = open_file(path, O_WRONLY | O_NOFOLLOW)) {
+      std::ignore = ::ftruncate(file->get(), size);
     }
-    return Status();
-  };
+  }
+  return {};
 }
 
 // Tells the segments of removed shuffles from the others.
@@ -78,10 +72,12 @@ class Removed {
     }
   }
 
+  bool names(const Segment& segment) const { return ids_.contains(segment.id); }
+
   // No removal could name the segments of a directory that was away. Only there is the clock
   // trusted, since one that was set back would cost live outputs.
   bool covers(const RecoveredSegment& found, bool was_away) const {
-    return ids_.contains(found.segment->id) ||
+    return names(*found.segment) ||
            (was_away && times_.has_one_since(found.label.app, found.label.shuffle,
                                              found.commits.back().unix_nanoseconds / 1000));
   }
@@ -109,39 +105,66 @@ Result<std::vector<Contents>> read_all(DataDirectories& directories) {
   return contents;
 }
 
+// Adds one directory's segments to `recovered`, and returns what must be cut off or unlinked.
+Sizes sort_out(Contents& contents, const Removed& removed, bool was_away, Recovered& recovered) {
+  Sizes sizes;
+  const auto discard = [&](const std::shared_ptr<Segment>& segment) {
+    sizes.emplace_back(segment->path, 0);
+    recovered.leftovers.push_back(segment);
+  };
+  for (const auto& segment : contents.headless) {
+    log::warning("removing {}, whose header is missing or damaged", segment->path.string());
+    ++recovered.damaged_records;
+    discard(segment);
+  }
+  for (const auto& segment : contents.unread) {
+    segment->id != 0 && removed.names(*segment) ? discard(segment) : recovered.unread.push_back(segment);
+  }
+  for (RecoveredSegment& found : contents.segments) {
+    const Segment& segment = *found.segment;
+    recovered.damaged_records += found.damaged_commits;
+    if (found.damaged_commits > 0) {
+      log::warning("{} has {} damaged commit records; their outputs are lost",
+                   segment.path.string(), found.damaged_commits);
+    }
+    if (found.commits.empty() || removed.covers(found, was_away)) {
+      discard(found.segment);
+      continue;
+    }
+    if (found.file_size > segment.committed_end) {
+      sizes.emplace_back(segment.path, segment.committed_end);
+    }
+    recovered.segments.push_back(std::move(found));
+  }
+  return sizes;
+}
+
 }  // namespace
 
 Result<Recovered> recover(DataDirectories& directories, const std::vector<Removal>& removals) {
   SHUFFLED_TRY(directories.open());
   auto contents = read_all(directories);
   SHUFFLED_TRY(contents);
-  directories.run_on_each([&](std::size_t index) { return tidying((*contents)[index]); });
-
   Removed removed;
   for (const Contents& one : *contents) removed.add(one.removals);
   removed.add(removals);
+
   Recovered recovered;
-  std::set<std::string> node_ids;
+  std::vector<Sizes> sizes;
   for (std::size_t index = 0; index < contents->size(); ++index) {
-    recovered.damaged_records += (*contents)[index].headless.size();
-    const bool was_away = directories.has_been_away(index);
-    for (RecoveredSegment& found : (*contents)[index].segments) {
-      Segment& segment = *found.segment;
-      recovered.damaged_records += found.damaged_commits;
-      if (found.damaged_commits > 0) {
-        log::warning("{} has {} damaged commit records; their outputs are lost",
-                     segment.path.string(), found.damaged_commits);
-      }
-      if (found.commits.empty()) continue;
-      if (removed.covers(found, was_away)) {
-        recovered.leftovers.push_back(found.segment);
-        continue;
-      }
-      if (segment.node_id.empty()) segment.node_id = directories.unlabelled_node_id(index);
-      node_ids.insert(segment.node_id);
-      recovered.segments.push_back(std::move(found));
+    Contents& one = (*contents)[index];
+    for (const RecoveredSegment& found : one.segments) {
+      std::string& node_id = found.segment->node_id;
+      if (node_id.empty()) node_id = directories.unlabelled_node_id(index);
     }
+    sizes.push_back(sort_out(one, removed, directories.has_been_away(index), recovered));
   }
+  // Before they are settled, since no later start can tell that one of them has been away.
+  directories.run_on_each([&](std::size_t index) -> DataDirectories::Job {
+    return std::bind_front(cut_files, sizes[index]);
+  });
+  std::set<std::string> node_ids;
+  for (const RecoveredSegment& found : recovered.segments) node_ids.insert(found.segment->node_id);
   SHUFFLED_TRY(directories.settle(node_ids));
   return recovered;
 }

@@ -12,8 +12,10 @@ namespace shuffled {
 struct Recovered {
   // Each has a commit.
   std::vector<RecoveredSegment> segments;
-  // Those of removed shuffles, which are the caller's to unlink.
+  // Those that are of no use. Their disk may have resisted, so the caller must unlink them again.
   std::vector<std::shared_ptr<Segment>> leftovers;
+  // Those that their disk could not read.
+  std::vector<std::shared_ptr<Segment>> unread;
   std::size_t damaged_records = 0;
 };
 

@@ -82,22 +82,30 @@ Status sync_file(const std::filesystem::path& path) {
 
 }  // namespace
 
-Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentLabel& label,
-                                  const std::string& node_id) {
+std::shared_ptr<Segment> new_segment(const DataDirectory& directory, const SegmentLabel& label,
+                                     const std::string& node_id) {
   const auto id = random_value<std::uint64_t>();
   const auto name = std::format("{}-{}-{:016x}.seg", label.app.id(), label.shuffle.value(), id);
-  auto segment = std::make_shared<Segment>(id, &directory, directory.segments() / name, node_id);
-  auto file = open_file(segment->path, O_WRONLY | O_CREAT | O_EXCL);
+  return std::make_shared<Segment>(id, &directory, directory.segments() / name, node_id);
+}
+
+Result<Descriptor> create_file_of(const Segment& segment, const SegmentLabel& label) {
+  auto file = open_file(segment.path, O_WRONLY | O_CREAT | O_EXCL);
   SHUFFLED_TRY(file);
-  Status written = write_at(*file, format::bytes_of_record(header_for(label, *segment)), 0);
+  Status written = write_at(*file, format::bytes_of_record(header_for(label, segment)), 0);
   if (written && ::ftruncate(file->get(), format::kDataStart) != 0) {
     written = fail_errno(errno, "cannot extend");
   }
-  if (!written) {
-    ::unlink(segment->path.c_str());
-    return fail_in(segment->path.string(), written.error());
-  }
-  return NewSegment{std::move(segment), std::move(*file)};
+  if (!written) return fail_in(segment.path.string(), written.error());
+  return file;
+}
+
+std::shared_ptr<Segment> segment_by_name(const DataDirectory* directory,
+                                         const std::filesystem::path& path) {
+  const std::string stem = path.stem();
+  std::uint64_t id = 0;
+  std::from_chars(&stem[stem.rfind('-') + 1], stem.data() + stem.size(), id, 16);
+  return std::make_shared<Segment>(id, directory, path);
 }
 
 Result<Descriptor> reopen_segment(const Segment& segment) {

@@ -43,13 +43,14 @@ struct Segment {
   bool has_room() const { return used_slots < format::kCommitSlots && committed_end < kGiB; }
 };
 
-struct NewSegment {
-  std::shared_ptr<Segment> segment;
-  Descriptor file;
-};
+std::shared_ptr<Segment> new_segment(const DataDirectory& directory, const SegmentLabel& label,
+                                     const std::string& node_id);
+// A failure may leave a file behind.
+Result<Descriptor> create_file_of(const Segment& segment, const SegmentLabel& label);
 
-Result<NewSegment> create_segment(const DataDirectory& directory, const SegmentLabel& label,
-                                  const std::string& node_id);
+// For a file whose header cannot be used. Its id is the one in its name, or 0.
+std::shared_ptr<Segment> segment_by_name(const DataDirectory* directory,
+                                         const std::filesystem::path& path);
 
 // Fails if the file is not as the last writer left it.
 Result<Descriptor> reopen_segment(const Segment& segment);

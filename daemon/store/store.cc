@@ -17,6 +17,7 @@ Result<std::unique_ptr<Store>> Store::open(const StoreOptions& options, Budget& 
   for (const Removal& removal : removals) store->removal_times_.add(removal);
   for (RecoveredSegment& found : recovered->segments) store->restore(found);
   for (const auto& segment : recovered->leftovers) store->leftovers_.add(segment);
+  for (const auto& segment : recovered->unread) store->leftovers_.add_unread(segment);
   store->damaged_records_ = recovered->damaged_records;
   return store;
 }
@@ -123,7 +124,7 @@ void Store::sweep(Clock::time_point now) {
 // Readers that have a segment mapped still get the committed bytes.
 Result<Usage> Store::remove_files(const Registry::Shuffles& shuffles, Removal removal) {
   Usage total;
-  std::vector<std::shared_ptr<Segment>> segments;
+  std::vector<std::shared_ptr<Segment>> segments = leftovers_.take_unread(removal.what);
   for (const auto& shuffle : shuffles) {
     total += shuffle->usage();
     std::ranges::move(shuffle->segments(), std::back_inserter(segments));

@@ -36,16 +36,16 @@ Faults::Faults(Cluster& cluster) : cluster_(cluster), longest_(dice().spread(2s,
       {"partition", &Faults::partition, 4},
       {"bulk garbled", &Faults::garble_bulk, 2},
       {"disk slow", &Faults::slow_disk, 3},
-      {"disk full", &Faults::fill_disk, 3},
-      {"disk failing", &Faults::fail_disk, 3},
-      {"disk hung", &Faults::hang_disk, 4},
-      {"file corrupted", &Faults::corrupt_file, 2},
-      {"disk wiped", &Faults::wipe_disk, 1},
+      {"disk full", &Faults::fill_disk, 3, true},
+      {"disk failing", &Faults::fail_disk, 3, true},
+      {"disk hung", &Faults::hang_disk, 4, true},
+      {"file corrupted", &Faults::corrupt_file, 2, true},
+      {"disk wiped", &Faults::wipe_disk, 1, true},
       {"daemon killed", &Faults::kill, 4},
       {"daemon stopped", &Faults::stop, 2},
       {"daemon frozen", &Faults::freeze, 4},
-      {"reboot", &Faults::reboot, 1},
-      {"power cut", &Faults::cut_power, 1},
+      {"reboot", &Faults::reboot, 1, true},
+      {"power cut", &Faults::cut_power, 1, true},
       {"clock set", &Faults::set_clock, 1},
   }};
   while (kinds_.empty()) {
@@ -86,6 +86,7 @@ void Faults::strike_until(Time end) {
 
 void Faults::strike(const Kind& kind, Machine& machine) {
   if (!(this->*kind.strike)(machine)) return;
+  if (kind.reaches_disks) machine.troubled_until = std::max({machine.troubled_until, last_ends_, now()});
   trace("FAULT at {}: {}", machine.name, kind.name);
   ++cluster_.counts[std::format("fault: {}", kind.name)];
 }

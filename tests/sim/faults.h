@@ -22,6 +22,7 @@ class Faults {
     // False if there was nothing for it to hit.
     bool (Faults::*strike)(Machine&);
     std::uint64_t weight;
+    bool reaches_disks = false;
   };
 
   void strike(const Kind& kind, Machine& machine);

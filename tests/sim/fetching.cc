@@ -138,7 +138,7 @@ class Reader {
       const auto sources = is_exact_[index] || !is_touched ? std::vector{&attempt} : attempt.rivals();
       require(std::ranges::any_of(sources, [&](auto* source) { return matches(index, *source); }),
               "a fetch of {} gave bytes that were not committed", attempt.describe());
-      require(!is_touched || !was_removed_[index] || attempt.may_be_back,
+      require(!is_touched || !was_removed_[index] || !attempt.must_be_gone_since(began_),
               "{} was served after its removal", attempt.describe());
     }
   }

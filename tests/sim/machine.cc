@@ -193,7 +193,7 @@ void Machine::lose_power() {
 }
 
 void Machine::set_clock(Clock::duration change) {
-  has_had_clock_set_ = true;
+  troubled_until = kNever;
   clocks_.unix_offset += change;
   if (daemon_ != nullptr) daemon_->unix_offset += change;
 }

@@ -44,7 +44,6 @@ class Machine {
     return has_disk_fault() || is_impaired_ || last_disk_fault_ended >= time;
   }
   bool was_frozen_since(Time time) const { return thawed_at_ >= time; }
-  bool has_had_clock_set() const { return has_had_clock_set_; }
   // All that the daemon holds, in words.
   std::string holdings();
 
@@ -59,6 +58,8 @@ class Machine {
   // Those that are under way.
   int disk_faults = 0;
   Time last_disk_fault_ended = -1h;
+  // The end of the last fault of its disks, power or clock, be it past or still to come.
+  Time troubled_until = -1h;
   // When all was last on its disks, by the daemon's word or the kernel's doing.
   Time all_synced_at = -1h;
   // Runs once the daemon has stopped in order.
@@ -81,7 +82,6 @@ class Machine {
   std::shared_ptr<Event> told_to_stop_;
   bool is_impaired_ = false;
   bool is_on_ = false;
-  bool has_had_clock_set_ = false;
   Time thawed_at_ = -1h;
   std::string last_node_id_;
 };

@@ -52,6 +52,14 @@ bool Attempt::may_be_gone() const {
          shuffle.damaged_on.contains(&machine);
 }
 
+// A removal reaches a directory that is left out only through an unsynced note on another, and the
+// clock. A second fault can undo that.
+bool Attempt::must_be_gone_since(Time time) const {
+  const bool may_be_missed =
+      missed_removal_at != kNever && machine.troubled_until >= missed_removal_at;
+  return removed_at < time && !may_be_back && !may_be_missed;
+}
+
 ModelShuffle& Model::new_shuffle(const Tenant& tenant) {
   // Each tenant counts from 0, so their shuffles' ids collide.
   const auto id = std::ranges::count(shuffles, &tenant, [](auto& one) { return &one.tenant; });

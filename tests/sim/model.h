@@ -40,6 +40,8 @@ struct Attempt {
   // By a fault that the promises allow to take it, or to undo its removal.
   bool may_be_lost = false;
   bool may_be_back = false;
+  // When its removal began, if its directory may have been left out then.
+  Time missed_removal_at = kNever;
 
   std::string block(std::uint32_t partition) const;
   std::string describe() const;
@@ -48,7 +50,7 @@ struct Attempt {
   std::vector<const Attempt*> rivals() const;
   // If not, it was acknowledged and must be served for good.
   bool may_be_gone() const;
-  bool must_be_gone_since(Time time) const { return removed_at < time && !may_be_back; }
+  bool must_be_gone_since(Time time) const;
 };
 
 struct ModelShuffle {

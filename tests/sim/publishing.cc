@@ -118,6 +118,7 @@ void publish(Cluster& cluster, Attempt& attempt) {
 }
 
 void remove(Cluster& cluster, ModelShuffle& shuffle) {
+  const Time began = now();
   shuffle.is_being_removed = true;
   v1::RemoveRequest request;
   *request.mutable_app() = shuffle.tenant.app();
@@ -136,7 +137,9 @@ void remove(Cluster& cluster, ModelShuffle& shuffle) {
   ++cluster.counts[is_done ? "remove OK" : "remove failed"];
   if (!is_done) return;
   for (const auto& [attempt, output] : named) {
-    if (attempt->output == output) attempt->removed_at = now();
+    if (attempt->output != output || attempt->removed_at != kNever) continue;
+    attempt->removed_at = now();
+    if (attempt->machine.had_disk_fault_since(began)) attempt->missed_removal_at = began;
   }
 }
 
