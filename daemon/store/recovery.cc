@@ -118,7 +118,8 @@ Sizes sort_out(Contents& contents, const Removed& removed, bool was_away, Recove
     discard(segment);
   }
   for (const auto& segment : contents.unread) {
-    segment->id != 0 && removed.names(*segment) ? discard(segment) : recovered.unread.push_back(segment);
+    segment->id != 0 && removed.names(*segment) ? discard(segment)
+                                                : recovered.unread.push_back(segment);
   }
   for (RecoveredSegment& found : contents.segments) {
     const Segment& segment = *found.segment;

@@ -18,8 +18,11 @@ void Call::half_close() {
 }
 
 Result<bool> Call::receive(Message& message, Time deadline) {
+  // Far longer than the faults go on.
+  const Time hangs_at = now() + 5min;
   while (responses_.empty() && !outcome_) {
-    if (client_waits_.wait(deadline)) continue;
+    if (client_waits_.wait(std::min(deadline, hangs_at))) continue;
+    require(now() < hangs_at, "a call has not returned");
     cancel();
     return client_gave_up();
   }

@@ -18,7 +18,8 @@ void damage(const std::string& path) {
   const std::uint64_t size = ::lseek(file.get(), 0, SEEK_END);
   if (size == 0) return;
   const std::uint64_t near = dice().below(std::min<std::uint64_t>(size, kKiB));
-  const auto at = static_cast<off_t>(dice().pick(std::array{near, size - 1 - near, dice().below(size)}));
+  const auto at =
+      static_cast<off_t>(dice().pick(std::array{near, size - 1 - near, dice().below(size)}));
   if (dice().one_in(4)) return SHUFFLED_CHECK(::ftruncate(file.get(), at) == 0);
   std::byte byte{};
   SHUFFLED_CHECK(::pread(file.get(), &byte, 1, at) == 1);
@@ -70,7 +71,8 @@ void Faults::strike_until(Time end) {
     }
     // Between two calls to a disk, which a time picked at random would seldom hit.
     Disk& disk = any_disk(machine);
-    disk.on_access = [this, &kind, &machine, &disk, calls = std::make_shared<int>(dice().below(12))] {
+    disk.on_access = [this, &kind, &machine, &disk,
+                      calls = std::make_shared<int>(dice().below(12))] {
       if ((*calls)-- > 0) return;
       disk.on_access = nullptr;
       scheduler->at(now(), [this, &kind, &machine] { strike(kind, machine); });
@@ -86,7 +88,8 @@ void Faults::strike_until(Time end) {
 
 void Faults::strike(const Kind& kind, Machine& machine) {
   if (!(this->*kind.strike)(machine)) return;
-  if (kind.reaches_disks) machine.troubled_until = std::max({machine.troubled_until, last_ends_, now()});
+  if (kind.reaches_disks)
+    machine.troubled_until = std::max({machine.troubled_until, last_ends_, now()});
   trace("FAULT at {}: {}", machine.name, kind.name);
   ++cluster_.counts[std::format("fault: {}", kind.name)];
 }
@@ -184,8 +187,9 @@ bool Faults::disk_fault(Machine& machine, std::function<void(Disk&, bool)> set) 
 }
 
 bool Faults::fail_disk(Machine& machine) {
-  return disk_fault(
-      machine, [](Disk& disk, bool is_on) { disk.fails_one_in = is_on ? dice().spread(1, 16) : 0; });
+  return disk_fault(machine, [](Disk& disk, bool is_on) {
+    disk.fails_one_in = is_on ? dice().spread(1, 16) : 0;
+  });
 }
 
 bool Faults::hang_disk(Machine& machine) { return disk_fault(machine, &Disk::set_hung); }

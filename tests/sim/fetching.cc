@@ -49,11 +49,11 @@ class Reader {
 
   // One that was never acknowledged is asked for by address, and must be whole or missing.
   void add_source(const Attempt& attempt) {
-    const v1::Location location = to_proto(
-        attempt.output ? attempt.output->location : Location{HostPort{attempt.machine.ip, kDefaultPort}.to_string()});
+    const v1::Location location =
+        to_proto(attempt.output ? attempt.output->location
+                                : Location{HostPort{attempt.machine.ip, kDefaultPort}.to_string()});
     auto& sources = *start_.mutable_sources();
-    if (sources.empty() ||
-        from_proto(sources.rbegin()->location()) != from_proto(location)) {
+    if (sources.empty() || from_proto(sources.rbegin()->location()) != from_proto(location)) {
       *sources.Add()->mutable_location() = location;
     }
     const bool names_commit = attempt.output && (cluster_.must_work || !dice().one_in(4));
@@ -82,8 +82,8 @@ class Reader {
       if (dice().one_in(8)) scheduler->sleep(dice().spread(1ms, 1s));
       request.Clear();
       for (const v1::Batch& batch : response.batches()) {
-        SHUFFLED_TRY(take(batch, batch.has_region() ? client.bytes_of(batch.region())
-                                                    : bytes_of(batch.data())));
+        SHUFFLED_TRY(take(
+            batch, batch.has_region() ? client.bytes_of(batch.region()) : bytes_of(batch.data())));
         if (batch.has_region()) request.add_released_offsets(batch.region().offset());
       }
       if (request.released_offsets_size() > 0) call->send(request);
@@ -135,7 +135,8 @@ class Reader {
     for (std::uint32_t index = 0; index < attempts_.size(); ++index) {
       const Attempt& attempt = *attempts_[index];
       const bool is_touched = Cursor{index, start_.partition_begin()} < next_;
-      const auto sources = is_exact_[index] || !is_touched ? std::vector{&attempt} : attempt.rivals();
+      const auto sources =
+          is_exact_[index] || !is_touched ? std::vector{&attempt} : attempt.rivals();
       require(std::ranges::any_of(sources, [&](auto* source) { return matches(index, *source); }),
               "a fetch of {} gave bytes that were not committed", attempt.describe());
       require(!is_touched || !was_removed_[index] || !attempt.must_be_gone_since(began_),

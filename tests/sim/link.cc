@@ -29,7 +29,8 @@ class SimLink : public Link, public std::enable_shared_from_this<SimLink> {
     const std::uint64_t turn = turns_taken_++;
     co_await wait_for([&] { return turn == turns_done_; });
     if (state_) socket_->out->send({Packet::Kind::kMessage, message, bulk.bytes.size()});
-    for (const Splices::Gap& gap : bulk.splices ? bulk.splices->gaps() : std::span<Splices::Gap>()) {
+    for (const Splices::Gap& gap :
+         bulk.splices ? bulk.splices->gaps() : std::span<Splices::Gap>()) {
       require(read_full(gap.pipe, bulk.bytes.subspan(gap.offset, gap.size)) == gap.size,
               "a pipe has fewer bytes than were spliced");
     }

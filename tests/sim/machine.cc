@@ -25,7 +25,9 @@ Machine::Machine(std::size_t index, Network& network)
       ip(std::format("192.0.2.{}", index + 1)),
       run_disk(name + "/run", 4 * kMiB),
       network_(network),
-      clocks_{.name = name, .root = name, .unix_offset = std::chrono::years(56) + dice().spread(1ms, 5s)} {
+      clocks_{.name = name,
+              .root = name,
+              .unix_offset = std::chrono::years(56) + dice().spread(1ms, 5s)} {
   plane_options_ = {.memory = dice().spread(4, 64) * kMiB,
                     .workers = dice().between(1, 3),
                     .disk_threads = dice().between(1, 3),
@@ -97,7 +99,9 @@ Status Machine::serve() {
   plane.start();
   Draining draining(run_disk.root() + "/draining");
   const doctor::Setup setup;
-  Node node{plane, **leases, "sim", "", kMinWindowBytes, nullptr, draining, *options.removals_health, setup};
+  Node node{
+      plane, **leases, "sim", "", kMinWindowBytes, nullptr, draining, *options.removals_health,
+      setup};
   trace("serves as {}", last_node_id_);
   front.open(node);
 

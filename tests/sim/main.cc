@@ -36,7 +36,8 @@ class Runner {
 
   bool run_all() {
     const auto has_more = [&, end = std::time(nullptr) + options_.seconds] {
-      return !failed_ && is_interrupted == 0 && started_ < options_.seeds && std::time(nullptr) < end;
+      return !failed_ && is_interrupted == 0 && started_ < options_.seeds &&
+             std::time(nullptr) < end;
     };
     while (has_more() || !running_.empty()) {
       has_more() && running_.size() < options_.jobs ? start(options_.first_seed + started_++)
@@ -106,12 +107,15 @@ class Runner {
 int main(int count, char** words) {
   using shuffled::sim::Runner;
   shuffled::sim::Options options;
-  CLI::App app("Runs simulated clusters under faults, until one breaks a promise.", "./dev test sim");
+  CLI::App app("Runs simulated clusters under faults, until one breaks a promise.",
+               "./dev test sim");
   const auto* seed = app.add_option("--seed", options.first_seed,
                                     "The first seed. Alone, it replays that one with its log.");
-  const auto* seconds = app.add_option("--seconds", options.seconds, "How long to go on; 30 by default")
-                            ->check(CLI::PositiveNumber);
-  const auto* seeds = app.add_option("--seeds", options.seeds, "How many to run")->check(CLI::PositiveNumber);
+  const auto* seconds =
+      app.add_option("--seconds", options.seconds, "How long to go on; 30 by default")
+          ->check(CLI::PositiveNumber);
+  const auto* seeds =
+      app.add_option("--seeds", options.seeds, "How many to run")->check(CLI::PositiveNumber);
   app.add_option("--jobs", options.jobs, "How many at once")->check(CLI::Range(1, 1024));
   app.add_flag("--digests", options.shows_digests, "Print a digest of all that happened in each");
   CLI11_PARSE(app, count, words);

@@ -69,7 +69,8 @@ ModelShuffle& Model::new_shuffle(const Tenant& tenant) {
 Attempt& Model::new_attempt(ModelShuffle& shuffle, Machine& machine, std::uint64_t map_id) {
   std::vector<std::size_t> sizes(shuffle.partition_count);
   const std::size_t largest = dice().one_in(8) ? 300 * kKiB : 8 * kKiB;
-  for (std::size_t& size : sizes) size = dice().one_in(5) ? 0 : dice().spread(largest / 128, largest);
+  for (std::size_t& size : sizes)
+    size = dice().one_in(5) ? 0 : dice().spread(largest / 128, largest);
   return shuffle.attempts.emplace_back(shuffle, machine, map_id, ++attempts_made, std::move(sizes));
 }
 

@@ -30,7 +30,6 @@ class Run {
     faults_.strike_until(kStorm);
 
     trace("THE FAULTS HAVE STOPPED");
-    scheduler->at(now() + 10 * kPatience, [] { violation("a call has not returned"); });
     wait_until("every call returns", [this] { return clients_.threads == 1; });
     recover();
     cluster.must_work = true;

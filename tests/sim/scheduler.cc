@@ -24,7 +24,8 @@ Scheduler::Scheduler(std::uint64_t seed, bool shows_log)
     : dice(seed), shows_log_(shows_log), preempts_one_in_(dice.spread(2, 256)) {}
 
 void Scheduler::run() {
-  while (!is_stopped_ && !events_.empty()) {
+  while (!is_stopped_) {
+    require(!events_.empty(), "every thread waits for another");
     auto next = events_.extract(events_.begin());
     now_ = std::max(now_, next.key());
     steps_ = steps_ * 31 + now_.count();
@@ -50,7 +51,8 @@ Process& Scheduler::current_process() { return current_->process; }
 bool Scheduler::park(Time deadline) {
   SHUFFLED_CHECK(current_ != nullptr);
   Fiber& self = *current_;
-  if (deadline != kNever) resume_at(std::max(deadline, now_) + dice.spread(1us, 100us), self, false);
+  if (deadline != kNever)
+    resume_at(std::max(deadline, now_) + dice.spread(1us, 100us), self, false);
   self.stack->leave();
   return self.was_woken;
 }
@@ -112,6 +114,7 @@ bool Waiters::wait(Time deadline) {
 }
 
 void Waiters::wake_one() {
+  std::erase_if(fibers_, [](const Fiber* fiber) { return fiber->process.is_dead; });
   if (fibers_.empty()) return;
   Fiber* chosen = dice().pick(fibers_);
   std::erase(fibers_, chosen);

@@ -39,7 +39,7 @@ class Scheduler {
  public:
   Scheduler(std::uint64_t seed, bool shows_log);
 
-  // Until nothing is left to do, or stop() is called.
+  // Until stop() is called.
   void run();
   void stop() { is_stopped_ = true; }
 

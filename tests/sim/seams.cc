@@ -84,8 +84,8 @@ struct Loop::Native {
 
   void run() {
     while (holds > 0 || !posted.empty()) {
-      while (!alarms.empty() && (alarms.begin()->first <= sim::now() ||
-                                 alarms.begin()->second.expired())) {
+      while (!alarms.empty() &&
+             (alarms.begin()->first <= sim::now() || alarms.begin()->second.expired())) {
         posted.emplace_back([alarm = alarms.extract(alarms.begin()).mapped()] {
           if (const auto due = alarm.lock()) (*due)();
         });

@@ -24,7 +24,8 @@ Stack::Stack(std::move_only_function<void()> body)
 void Stack::enter() {
   entered = this;
   void* fake = nullptr;
-  if constexpr (kHasAsan) __sanitizer_start_switch_fiber(&fake, memory_.bytes().data(), kStackBytes);
+  if constexpr (kHasAsan)
+    __sanitizer_start_switch_fiber(&fake, memory_.bytes().data(), kStackBytes);
   if (_setjmp(outside_) == 0) jump_in();
   if constexpr (kHasAsan) __sanitizer_finish_switch_fiber(fake, nullptr, nullptr);
 }

@@ -105,7 +105,8 @@ extern "C" {
 int __wrap_open(const char* given, int flags, mode_t mode) {
   if (!is_simulated()) return __real_open(given, flags, mode);
   const Process& process = scheduler->current_process();
-  const std::string path = std::string_view(given).starts_with("/proc/") ? process.root + given : given;
+  const std::string path =
+      std::string_view(given).starts_with("/proc/") ? process.root + given : given;
   Disk* disk = Disk::of(path);
   if (fails(disk)) return refuse(EIO);
   if (disk != nullptr && (flags & O_CREAT) != 0 && disk->free_bytes() == 0 &&

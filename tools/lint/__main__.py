@@ -10,7 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from tools.cluster import ROOT, run
 from tools.lint import clang_tidy, java
 
-NATIVE_RULES_ALLOWED = "-warnings=-native-cc-binary,-native-cc-library,-native-cc-test"
+NATIVE_RULES_ALLOWED = (
+    "-warnings=-native-cc-binary,-native-cc-common,-native-cc-library,-native-cc-test,"
+    "-native-sh-test"
+)
 PYTHON_PACKAGES = [
     "client/python/hatch_build.py",
     "client/python/src",
@@ -50,7 +53,7 @@ def main() -> int:
 
     commands = {
         "clang-format": ["clang-format", "--dry-run", "--Werror", *cpp],
-        # Bazel 7 has the C++ rules built in, and loading rules_cc would need a download.
+        # Bazel 7 has these rules built in, and loading them would need a download.
         "buildifier": ["buildifier", "-mode=check", "-lint=warn", NATIVE_RULES_ALLOWED, *bazel],
         "buf format": ["buf", "format", "--diff", "--exit-code", "proto"],
         "buf lint": ["buf", "lint", "proto"],
