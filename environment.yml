@@ -8,6 +8,8 @@ dependencies:
   # Toolchain. This Bazel build fixes the gRPC and Protobuf versions, and needs Java 21.
   - bazel=7.7.1
   - openjdk=21
+  - clang=22
+  # For its standard library, which the prebuilt libraries use.
   - gxx_impl_linux-64=14.4
   - sysroot_linux-64=2.28
   - lld=22.1
@@ -33,7 +35,6 @@ dependencies:
   - cuda-nvml-dev=13.2
   # Linters. Before 22, clang-tidy spends most of its time in the libraries' headers.
   - clang-tools=22
-  - clang=22
   - buildifier
   - buf
   - shellcheck

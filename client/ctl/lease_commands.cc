@@ -4,6 +4,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include <absl/strings/str_join.h>
 #include "client/ctl/commands.h"
 #include "client/ctl/json_output.h"
 #include "client/ctl/show.h"
@@ -103,10 +104,8 @@ Result<client::Lease> acquire(Settings settings, const client::LeaseRequest& req
 }
 
 std::string label_for(const std::vector<std::string>& command) {
-  std::string label;
-  for (const std::string& word : command) label += (label.empty() ? "" : " ") + word;
   // Cut first, since escaping makes whole text of a character that was cut in two.
-  return printable(label.substr(0, 64));
+  return printable(absl::StrJoin(command, " ").substr(0, 64));
 }
 
 }  // namespace

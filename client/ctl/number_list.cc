@@ -1,5 +1,6 @@
 #include "client/ctl/number_list.h"
 
+#include <absl/strings/ascii.h>
 #include <charconv>
 #include <limits>
 #include <ranges>
@@ -29,8 +30,7 @@ Result<Range> parse_range(std::string_view text, std::uint64_t most) {
 }  // namespace
 
 Result<std::uint64_t> parse_number(std::string_view text, std::uint64_t least, std::uint64_t most) {
-  while (text.starts_with(' ')) text.remove_prefix(1);
-  while (text.ends_with(' ')) text.remove_suffix(1);
+  text = absl::StripAsciiWhitespace(text);
   std::uint64_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error == std::errc() && end == text.end() && number >= least && number <= most) return number;

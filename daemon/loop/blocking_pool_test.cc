@@ -3,7 +3,7 @@
 #include <latch>
 
 #include "daemon/base/progress.h"
-#include "daemon/transport/test_transport.h"
+#include "daemon/loop/test_loop.h"
 
 namespace shuffled::testing {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include <absl/strings/str_join.h>
 #include "daemon/base/log.h"
 
 namespace shuffled {
@@ -19,11 +20,7 @@ Traffic* entry_in(TrafficByName& all, const std::string& name) {
 }  // namespace
 
 std::string PeerStatus::rdma_problem() const {
-  std::string text;
-  for (const auto& [port, why] : rdma_problems) {
-    text += std::format("{}{}: {}", text.empty() ? "" : "; ", port, why);
-  }
-  return text;
+  return absl::StrJoin(rdma_problems, "; ", absl::PairFormatter(": "));
 }
 
 void PeerTable::connected(const Location& peer, const std::string& version, const Route& route) {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <future>
 
+#include "daemon/loop/test_loop.h"
 #include "daemon/transport/cluster_key.h"
 #include "daemon/transport/tcp_door.h"
 #include "tests/support/testing.h"
@@ -24,19 +25,6 @@ inline std::unique_ptr<Credentials> credentials_of(const std::string& keys) {
 inline const Credentials& shared_credentials() {
   static const auto credentials = credentials_of(std::string(32, 'k'));
   return *credentials;
-}
-
-template <typename T>
-Task<> fulfil(Task<T> task, std::promise<T> promise) {
-  promise.set_value(co_await std::move(task));
-}
-
-template <typename T>
-std::future<T> start_on(Loop& loop, Task<T> task) {
-  std::promise<T> promise;
-  std::future<T> future = promise.get_future();
-  loop.spawn(fulfil(std::move(task), std::move(promise)));
-  return future;
 }
 
 // One end of a link, driven from a test's own thread.

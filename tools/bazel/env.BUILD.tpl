@@ -61,11 +61,11 @@ cc_library(name = "absl", linkopts = [%{absl}])
 
 cc_library(name = "protobuf", linkopts = ["-lprotobuf"], deps = [":absl"])
 
-cc_library(name = "grpc", linkopts = ["-lgrpc++", "-lgrpc", "-lgpr"], deps = [":protobuf"])
+cc_library(name = "grpc", linkopts = ["-lgrpc++", "-lgrpc", "-lgpr"], deps = [":protobuf"], visibility = ["@shuffled//client/cpp:__pkg__", "@shuffled//proto:__pkg__"])
 
-cc_library(name = "grpc_reflection", linkopts = ["-Wl,--push-state,--no-as-needed,-lgrpc++_reflection,--pop-state"], deps = [":grpc"])
+cc_library(name = "grpc_reflection", linkopts = ["-Wl,--push-state,--no-as-needed,-lgrpc++_reflection,--pop-state"], deps = [":grpc"], visibility = ["@shuffled//daemon/api:__pkg__"])
 
-cc_library(name = "ucx", linkopts = ["-lucp", "-luct", "-lucs"])
+cc_library(name = "ucx", linkopts = ["-lucp", "-luct", "-lucs"], visibility = ["@shuffled//daemon/transport:__pkg__"])
 
 cc_library(name = "asio", defines = ["BOOST_ASIO_SEPARATE_COMPILATION", "BOOST_ASIO_NO_DEPRECATED"])
 
