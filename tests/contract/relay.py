@@ -23,7 +23,10 @@ class Link:
         return held
 
     def lose_answers(self):
-        self.on_answer = lambda _: b""
+        """Returns where they pile up."""
+        lost = bytearray()
+        self.on_answer = lambda data: lost.extend(data) or b""
+        return lost
 
     def cut(self):
         for end in (self.client, self.daemon):

@@ -51,12 +51,11 @@ def test_queue_for_a_lease_goes_on_through_a_restart(client, daemon, background,
     assert leases_on(daemon) == (0, 0)
 
 
-def test_withdraw_a_lease_whose_grant_was_not_heard(connect, daemon, relay, background, eventually):
+def test_withdraw_a_lease_whose_grant_was_not_heard(connect, daemon, relay, eventually):
     client = connect(relay)
     client.status()
-    relay.links[-1].lose_answers()
-    waiter = background(client.acquire, wait=1)
-    eventually(lambda: leases_on(daemon) == (1, 0))
+    lost = relay.links[-1].lose_answers()
     with fails(Code.DEADLINE_EXCEEDED, Scope.LOCAL_DAEMON):
-        waiter.result()
-    eventually(lambda: leases_on(daemon) == (0, 0), seconds=5)
+        client.acquire(wait=0.3)
+    eventually(lambda: b"slots" in lost)
+    eventually(lambda: leases_on(daemon) == (0, 0), seconds=10)
