@@ -45,12 +45,12 @@ Daemon::~Daemon() {
 
 void Daemon::stop_serving() {
   mending_.wait();
-  reloading_keys_.wait();
   // So that the next start finds the leases, even if their file has only just been deleted.
   if (api_) mend_run_directory();
   http_.reset();
   plane_.hang_up();
   api_.reset();
+  reloading_keys_.wait();
   plane_.finish();
 }
 

@@ -98,8 +98,10 @@ Status check_ucx_setting(const std::string& name, const std::string& value) {
   load_tables();
   for (const ucs_list_link_t* link = ucs_config_global_list.next; link != &ucs_config_global_list;
        link = link->next) {
-    const ucs_status_t status =
-        try_in_table(*ucs_container_of(link, ucs_config_global_list_entry_t, list), name, value);
+    // Not ucs_container_of(), which goes through a null pointer.
+    const auto* table = reinterpret_cast<const ucs_config_global_list_entry_t*>(
+        reinterpret_cast<const char*>(link) - offsetof(ucs_config_global_list_entry_t, list));
+    const ucs_status_t status = try_in_table(*table, name, value);
     known = known || status != UCS_ERR_NO_ELEM;
     valid = valid && (status == UCS_OK || status == UCS_ERR_NO_ELEM);
   }

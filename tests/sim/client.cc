@@ -47,7 +47,7 @@ MutableBytes Client::bytes_of(const v1::Region& region) const {
 
 bool is_passing(const Error& error) {
   return error.code == Code::kUnavailable || error.code == Code::kDeadlineExceeded ||
-         error.code == Code::kResourceExhausted || error.code == Code::kCancelled;
+         error.code == Code::kResourceExhausted || is_own_doing(error);
 }
 
 }  // namespace shuffled::sim

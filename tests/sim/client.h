@@ -38,6 +38,10 @@ class Client {
   Mapping window_;
 };
 
+inline bool is_own_doing(const Error& error) {
+  return error.message == client_gave_up().error().message;
+}
+
 // Whether it says only that something is away, slow or full.
 bool is_passing(const Error& error);
 

@@ -37,16 +37,16 @@ Faults::Faults(Cluster& cluster) : cluster_(cluster), longest_(dice().spread(2s,
       {"partition", &Faults::partition, 4},
       {"bulk garbled", &Faults::garble_bulk, 2},
       {"disk slow", &Faults::slow_disk, 3},
-      {"disk full", &Faults::fill_disk, 3, true},
-      {"disk failing", &Faults::fail_disk, 3, true},
-      {"disk hung", &Faults::hang_disk, 4, true},
-      {"file corrupted", &Faults::corrupt_file, 2, true},
-      {"disk wiped", &Faults::wipe_disk, 1, true},
+      {"disk full", &Faults::fill_disk, 3},
+      {"disk failing", &Faults::fail_disk, 3},
+      {"disk hung", &Faults::hang_disk, 4},
+      {"file corrupted", &Faults::corrupt_file, 2},
+      {"disk wiped", &Faults::wipe_disk, 1},
       {"daemon killed", &Faults::kill, 4},
       {"daemon stopped", &Faults::stop, 2},
       {"daemon frozen", &Faults::freeze, 4},
-      {"reboot", &Faults::reboot, 1, true},
-      {"power cut", &Faults::cut_power, 1, true},
+      {"reboot", &Faults::reboot, 1},
+      {"power cut", &Faults::cut_power, 1},
       {"clock set", &Faults::set_clock, 1},
   }};
   while (kinds_.empty()) {
@@ -57,11 +57,14 @@ Faults::Faults(Cluster& cluster) : cluster_(cluster), longest_(dice().spread(2s,
 }
 
 void Faults::strike_until(Time end) {
-  for (const Time pause = dice().spread(200ms, 4s); now() < end;) {
+  // Some runs have few, so that failures with no cause stand out.
+  const Time pause = dice().one_in(8) ? 30s : dice().spread(200ms, 3s);
+  while (now() < end) {
     scheduler->sleep(dice().spread(pause / 16, pause));
-    if (dice().one_in(16)) {
+    if (dice().one_in(8)) {
       Machine& machine = cluster_.any_machine();
       for (Disk& disk : machine.data_disks) disk.write_back();
+      machine.all_synced_at = now();
     }
     const Kind& kind = dice().pick(kinds_);
     Machine& machine = cluster_.any_machine();
@@ -88,16 +91,15 @@ void Faults::strike_until(Time end) {
 
 void Faults::strike(const Kind& kind, Machine& machine) {
   if (!(this->*kind.strike)(machine)) return;
-  if (kind.reaches_disks)
-    machine.troubled_until = std::max({machine.troubled_until, last_ends_, now()});
   trace("FAULT at {}: {}", machine.name, kind.name);
   ++cluster_.counts[std::format("fault: {}", kind.name)];
 }
 
-void Faults::for_a_while(std::function<void()> mend) {
+Time Faults::for_a_while(std::function<void()> mend) {
   const Time end = now() + dice().spread(longest_ / 64, longest_);
   last_ends_ = std::max(last_ends_, end);
   scheduler->at(end, std::move(mend));
+  return end;
 }
 
 Machine& Faults::other_than(const Machine& machine) {
@@ -107,9 +109,12 @@ Machine& Faults::other_than(const Machine& machine) {
 }
 
 bool Faults::delay_link(Machine& machine) {
-  Path& path = cluster_.network.path(machine.ip, other_than(machine).ip);
+  Machine& other = other_than(machine);
+  Path& path = cluster_.network.path(machine.ip, other.ip);
   path.slowest = dice().spread(50ms, 3s);
-  for_a_while([&path] { path.slowest = Path().slowest; });
+  // What is on its way then still takes its time.
+  const Time end = for_a_while([&path] { path.slowest = Path().slowest; }) + path.slowest;
+  for (Machine* one : {&machine, &other}) one->troubles.note(kCutOff, end);
   return true;
 }
 
@@ -120,28 +125,32 @@ bool Faults::cut_connection(Machine& machine) {
   Socket& socket = *dice().pick(sockets);
   socket.arrived.push_front({Packet::Kind::kEnd});
   if (socket.wake) socket.wake();
+  machine.troubles.note(kCutOff, now());
   return true;
 }
 
+void Faults::block(std::vector<std::pair<Machine*, Machine*>> paths) {
+  const auto add = [this, paths](int blocks) {
+    for (const auto& [from, to] : paths) cluster_.network.path(from->ip, to->ip).blocks += blocks;
+  };
+  add(1);
+  const Time end = for_a_while(std::bind_front(add, -1));
+  for (const auto& [from, to] : paths) from->troubles.note(kCutOff, end);
+}
+
 bool Faults::partition_one_way(Machine& machine) {
-  Path& path = cluster_.network.path(machine.ip, other_than(machine).ip);
-  ++path.blocks;
-  for_a_while([&path] { --path.blocks; });
+  block({{&machine, &other_than(machine)}});
   return true;
 }
 
 bool Faults::partition(Machine& machine) {
-  std::vector<Path*> paths;
+  std::vector<std::pair<Machine*, Machine*>> paths;
   const Machine* only = dice().one_in(2) ? &other_than(machine) : nullptr;
-  for (const Machine& other : cluster_.machines) {
+  for (Machine& other : cluster_.machines) {
     if (only != nullptr && &other != only) continue;
-    paths.push_back(&cluster_.network.path(machine.ip, other.ip));
-    paths.push_back(&cluster_.network.path(other.ip, machine.ip));
+    paths.insert(paths.end(), {{&machine, &other}, {&other, &machine}});
   }
-  for (Path* path : paths) ++path->blocks;
-  for_a_while([paths] {
-    for (Path* path : paths) --path->blocks;
-  });
+  block(std::move(paths));
   return true;
 }
 
@@ -158,41 +167,35 @@ bool Faults::garble_bulk(Machine& machine) {
   return false;
 }
 
-bool Faults::slow_disk(Machine& machine) {
-  Disk& disk = any_disk(machine);
-  disk.slowest = dice().spread(5ms, 100ms);
-  for_a_while([&disk] { disk.slowest = Disk::kUsuallySlowest; });
-  return true;
-}
-
-bool Faults::fill_disk(Machine& machine) {
-  Disk& disk = any_disk(machine);
-  disk.is_filled_by_others = true;
-  for_a_while([&disk] { disk.is_filled_by_others = false; });
-  return true;
-}
-
-bool Faults::disk_fault(Machine& machine, std::function<void(Disk&, bool)> set) {
+bool Faults::disk_fault(Machine& machine, Trouble kind, std::function<void(Disk&, bool)> set) {
   Disk& disk = any_disk(machine);
   trace("at {}", disk.root());
   set(disk, true);
-  ++machine.disk_faults;
-  for_a_while([&machine, &disk, set] {
-    set(disk, false);
-    trace("{} is mended", disk.root());
-    --machine.disk_faults;
-    machine.last_disk_fault_ended = now();
-  });
+  machine.troubles.note(kind, for_a_while([&disk, set] {
+                          set(disk, false);
+                          trace("{} is mended", disk.root());
+                        }));
   return true;
 }
 
+bool Faults::slow_disk(Machine& machine) {
+  return disk_fault(machine, kDiskSlow, [](Disk& disk, bool is_on) {
+    disk.slowest = is_on ? dice().spread(5ms, 100ms) : Disk::kUsuallySlowest;
+  });
+}
+
+bool Faults::fill_disk(Machine& machine) {
+  return disk_fault(machine, kForgetful,
+                    [](Disk& disk, bool is_on) { disk.is_filled_by_others = is_on; });
+}
+
 bool Faults::fail_disk(Machine& machine) {
-  return disk_fault(machine, [](Disk& disk, bool is_on) {
+  return disk_fault(machine, kDiskFailing, [](Disk& disk, bool is_on) {
     disk.fails_one_in = is_on ? dice().spread(1, 16) : 0;
   });
 }
 
-bool Faults::hang_disk(Machine& machine) { return disk_fault(machine, &Disk::set_hung); }
+bool Faults::hang_disk(Machine& machine) { return disk_fault(machine, kDiskHung, &Disk::set_hung); }
 
 bool Faults::corrupt_file(Machine& machine) {
   const Unsimulated unsimulated;
@@ -203,6 +206,7 @@ bool Faults::corrupt_file(Machine& machine) {
   const std::string& path = dice().pick(paths);
   trace("at {}", path);
   cluster_.model.note_damage(machine, path);
+  machine.troubles.note(kForgetful, now());
   if (dice().one_in(8)) {
     disk.unlinked(path);
     ::unlink(path.c_str());
@@ -215,9 +219,12 @@ bool Faults::corrupt_file(Machine& machine) {
 }
 
 bool Faults::wipe_disk(Machine& machine) {
-  dice().pick(machine.data_disks).wipe();
-  cluster_.model.note_wipe(machine);
-  machine.last_disk_fault_ended = now();
+  Disk& disk = dice().pick(machine.data_disks);
+  for (const std::string& path : disk.paths_ending_in(".seg")) {
+    cluster_.model.note_deletion(machine, path);
+  }
+  disk.wipe();
+  machine.troubles.note(kDiskFailing, now());
   return true;
 }
 
@@ -235,9 +242,9 @@ bool Faults::stop(Machine& machine) {
 bool Faults::freeze(Machine& machine) {
   if (machine.daemon() == nullptr || machine.daemon()->is_frozen) return false;
   machine.freeze(true);
-  for_a_while([&machine, frozen = machine.daemon()] {
+  machine.troubles.note(kFrozen, for_a_while([&machine, frozen = machine.daemon()] {
     if (machine.daemon() == frozen) machine.freeze(false);
-  });
+  }));
   return true;
 }
 

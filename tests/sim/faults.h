@@ -22,12 +22,13 @@ class Faults {
     // False if there was nothing for it to hit.
     bool (Faults::*strike)(Machine&);
     std::uint64_t weight;
-    bool reaches_disks = false;
   };
 
   void strike(const Kind& kind, Machine& machine);
-  void for_a_while(std::function<void()> mend);
-  bool disk_fault(Machine& machine, std::function<void(Disk&, bool is_on)> set);
+  // Returns when it ends.
+  Time for_a_while(std::function<void()> mend);
+  bool disk_fault(Machine& machine, Trouble kind, std::function<void(Disk&, bool is_on)> set);
+  void block(std::vector<std::pair<Machine*, Machine*>> paths);
   Machine& other_than(const Machine& machine);
 
   bool delay_link(Machine& machine);

@@ -29,13 +29,15 @@ class Reader {
   // A cursor is good at any node, so it resumes through any.
   void run() {
     for (int tries = 0; tries < 3; ++tries) {
-      const Status outcome = read_through(cluster_.any_machine());
+      Machine& machine = cluster_.any_machine();
+      const Time began = now();
+      const Status outcome = read_through(machine);
       trace("fetch of {} maps of shuffle {}: {}", attempts_.size(), shuffle_.id,
             outcome ? "done" : outcome.error().message);
       ++cluster_.counts[std::format("fetch {}", outcome ? "OK" : name_of(outcome.error().code))];
       check_bytes();
       if (outcome) return require(next_.map_index == attempts_.size(), "a fetch ended short");
-      require(is_fair(outcome.error()), "a fetch of {} failed with {}: {}", head().describe(),
+      require(is_passing(outcome.error()) ? is_fair_delay(outcome.error(), machine, began) : is_fair_loss(outcome.error()), "a fetch of {} failed with {}: {}", head().describe(),
               name_of(outcome.error().code), outcome.error().message);
       if (!is_passing(outcome.error())) return;
       scheduler->sleep(dice().spread(1ms, 2s));
@@ -111,7 +113,7 @@ class Reader {
   void check_deadline(const Machine& machine, Time asked_at) const {
     const std::chrono::milliseconds timeout(start_.timeout_ms());
     require(timeout == 0ms || now() - asked_at <= timeout + kDeadlineSlack ||
-                machine.was_frozen_since(asked_at),
+                machine.troubles.had(kFrozen, asked_at),
             "a fetch through {} with a timeout of {} was kept for {}", machine.name, timeout,
             std::chrono::duration_cast<std::chrono::milliseconds>(now() - asked_at));
   }
@@ -144,8 +146,20 @@ class Reader {
     }
   }
 
-  bool is_fair(const Error& error) const {
-    if (is_passing(error)) return !cluster_.must_work || head().may_be_gone();
+  bool is_fair_delay(const Error& error, const Machine& through, Time began) const {
+    // A node that has lost all of its files does not know what it was.
+    if (head().may_be_gone()) return true;
+    if (cluster_.must_work) return false;
+    if (is_own_doing(error) || error.code == Code::kResourceExhausted) return true;
+    const auto explains = [&](const Machine& one) {
+      return one.troubles.can_explain_failure_since(began);
+    };
+    if (error.code == Code::kUnavailable) return explains(through) || explains(head().machine);
+    // Any node can hold a source's send buffers, and a busy machine can miss a short timeout.
+    return std::ranges::any_of(cluster_.machines, explains) || start_.timeout_ms() < 250;
+  }
+
+  bool is_fair_loss(const Error& error) const {
     const bool may_be_garbled = cluster_.model.garbled_until >= began_;
     if (error.code == Code::kInternal) return may_be_garbled;
     if (error.code != Code::kNotFound && error.code != Code::kDataLoss) return false;
@@ -154,7 +168,7 @@ class Reader {
       const Attempt& blamed = *attempts_[index];
       if (error.map_id && error.map_id != MapId{blamed.map_id}) continue;
       if (!was_acknowledged_[index] || blamed.may_be_gone() ||
-          blamed.machine.had_disk_fault_since(began_)) {
+          blamed.machine.troubles.had(kDiskFailing | kImpaired, began_)) {
         return true;
       }
     }

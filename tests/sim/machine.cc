@@ -43,6 +43,7 @@ Machine::Machine(std::size_t index, Network& network)
   store_options_.disk_timeout = kDiskTimeout;
   store_options_.max_mappings = dice().spread(1, 64);
   store_options_.removals_file = run_disk.root() + "/removed";
+  troubles.note(kDown, kNever);
   boot();
 }
 
@@ -72,7 +73,6 @@ void Machine::start_daemon_soon() {
 void Machine::run_daemon() {
   if (const Status served = serve(); !served) {
     trace("cannot start: {}", served.error().message);
-    is_impaired_ = true;
   }
   kill_daemon();
 }
@@ -90,7 +90,7 @@ Status Machine::serve() {
   options.last_node_id = last_node_id_;
   options.removals_health = std::make_shared<DirectoryHealth>();
   SHUFFLED_TRY(plane.open_store(options));
-  is_impaired_ = has_disk_fault() || last_disk_fault_ended >= began;
+  if (troubles.had(kDiskHung | kDiskFailing, began)) troubles.note(kImpaired, kNever);
   last_node_id_ = plane.store->directories().node_id();
   SHUFFLED_TRY(plane.listen({.door = network_.make_door(ip, plane.loops),
                              .address = {ip, kDefaultPort},
@@ -104,6 +104,7 @@ Status Machine::serve() {
       setup};
   trace("serves as {}", last_node_id_);
   front.open(node);
+  troubles.end(kDown);
 
   Chore mending(plane.loops[0], plane.disk.readers, [&] { std::ignore = (*leases)->mend(); });
   const auto tick = [&] {
@@ -115,8 +116,9 @@ Status Machine::serve() {
   plane.sync(tick);
   {
     const Time stop_began = now();
+    troubles.note(kDown, kNever);
     const Repeater last_resort("stop", kLongestStop, [&] {
-      require(has_disk_fault() || last_disk_fault_ended >= stop_began,
+      require(troubles.had(kDiskHung | kDiskSlow | kFrozen, stop_began),
               "{} has not stopped, though its disks are well", name);
       kill_daemon();
     });
@@ -125,7 +127,7 @@ Status Machine::serve() {
     front.close();
     plane.finish();
   }
-  if (plane.store->close() && !is_impaired_) all_synced_at = now();
+  if (plane.store->close() && !troubles.has(kImpaired)) all_synced_at = now();
   trace("has stopped");
   if (after_stop) std::exchange(after_stop, nullptr)();
   return {};
@@ -134,10 +136,13 @@ Status Machine::serve() {
 // Only what a hung disk holds may be replaced past the budget.
 void Machine::check_bounds(DataPlane& plane) const {
   const std::size_t stuck = daemon_->threads * plane_options_.batch_size;
-  require(plane.budget.used() <= plane.budget.limit() + (has_disk_fault() ? stuck : 0),
+  require(plane.budget.used() <= plane.budget.limit() + (troubles.had(kDiskHung, now() - 1s) ? stuck : 0),
           "{} uses {} bytes of a budget of {}", name, plane.budget.used(), plane.budget.limit());
-  require(file_mappings_of(*daemon_) <= store_options_.max_mappings + 32 * daemon_->threads,
-          "{} has {} mappings", name, file_mappings_of(*daemon_));
+}
+
+void Machine::check_mappings() const {
+  require(file_mappings_of(*daemon_) <= store_options_.max_mappings, "{} has {} mappings", name,
+          file_mappings_of(*daemon_));
 }
 
 std::string Machine::holdings() {
@@ -160,8 +165,9 @@ void Machine::kill_daemon() {
   Process& process = *std::exchange(daemon_, nullptr);
   process.is_dead = true;
   after_stop = nullptr;
-  if (is_impaired_) last_disk_fault_ended = now();
-  thawed_at_ = std::min(thawed_at_, now());
+  troubles.end(kImpaired);
+  troubles.end(kFrozen);
+  troubles.note(kDown, kNever);
   close_descriptors_of(process);
   network_.close_all_at(ip, is_on_);
   front.break_off();
@@ -178,7 +184,6 @@ void Machine::stop_daemon() {
 
 void Machine::freeze(bool is_frozen) {
   if (daemon_ == nullptr) return;
-  thawed_at_ = is_frozen ? kNever : now();
   if (is_frozen) {
     daemon_->is_frozen = true;
   } else {
@@ -189,6 +194,7 @@ void Machine::freeze(bool is_frozen) {
 void Machine::lose_power() {
   is_on_ = false;
   ++boots_;
+  troubles.note(kForgetful, now());
   last_node_id_.clear();
   for (Disk& disk : data_disks) disk.lose_power();
   run_disk.wipe();
@@ -197,7 +203,7 @@ void Machine::lose_power() {
 }
 
 void Machine::set_clock(Clock::duration change) {
-  troubled_until = kNever;
+  troubles.note(kForgetful, kNever);
   clocks_.unix_offset += change;
   if (daemon_ != nullptr) daemon_->unix_offset += change;
 }

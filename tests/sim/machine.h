@@ -8,6 +8,7 @@
 #include "tests/sim/calls.h"
 #include "tests/sim/disk.h"
 #include "tests/sim/network.h"
+#include "tests/sim/troubles.h"
 
 namespace shuffled::sim {
 
@@ -37,13 +38,9 @@ class Machine {
   Process* daemon() const { return daemon_; }
   std::uint64_t boots() const { return boots_; }
   bool is_on() const { return is_on_; }
-  // Whether the daemon has left a data directory or a segment out, until its next start.
-  bool is_impaired() const { return is_impaired_; }
-  bool has_disk_fault() const { return disk_faults > 0; }
-  bool had_disk_fault_since(Time time) const {
-    return has_disk_fault() || is_impaired_ || last_disk_fault_ended >= time;
-  }
-  bool was_frozen_since(Time time) const { return thawed_at_ >= time; }
+  std::chrono::nanoseconds unix_time() const { return now() + clocks_.unix_offset; }
+  // Call it while nothing is being read.
+  void check_mappings() const;
   // All that the daemon holds, in words.
   std::string holdings();
 
@@ -55,11 +52,7 @@ class Machine {
   std::deque<Disk> data_disks;
   Disk run_disk;
   Front front;
-  // Those that are under way.
-  int disk_faults = 0;
-  Time last_disk_fault_ended = -1h;
-  // The end of the last fault of its disks, power or clock, be it past or still to come.
-  Time troubled_until = -1h;
+  Troubles troubles;
   // When all was last on its disks, by the daemon's word or the kernel's doing.
   Time all_synced_at = -1h;
   // Runs once the daemon has stopped in order.
@@ -80,9 +73,7 @@ class Machine {
   std::uint64_t boots_ = 0;
   std::uint64_t starts_ = 0;
   std::shared_ptr<Event> told_to_stop_;
-  bool is_impaired_ = false;
   bool is_on_ = false;
-  Time thawed_at_ = -1h;
   std::string last_node_id_;
 };
 

@@ -3,17 +3,6 @@
 #include <cstring>
 
 namespace shuffled::sim {
-namespace {
-
-void for_each_on(Model& model, const Machine& machine, const std::function<void(Attempt&)>& visit) {
-  for (ModelShuffle& shuffle : model.shuffles) {
-    for (Attempt& attempt : shuffle.attempts) {
-      if (&attempt.machine == &machine) visit(attempt);
-    }
-  }
-}
-
-}  // namespace
 
 v1::App Tenant::app() const {
   v1::App app;
@@ -37,7 +26,7 @@ std::string Attempt::describe() const {
 std::vector<const Attempt*> Attempt::rivals() const {
   std::vector<const Attempt*> found;
   for (const Attempt& other : shuffle.attempts) {
-    if (&other.machine == &machine && other.map_id == map_id && other.commits_sent > 0) {
+    if (&other.machine == &machine && other.map_id == map_id && !other.commits.empty()) {
       found.push_back(&other);
     }
   }
@@ -46,8 +35,15 @@ std::vector<const Attempt*> Attempt::rivals() const {
 
 bool Attempt::may_be_gone() const {
   // A later commit takes the place of one whose disk hangs, or is left out.
-  const bool may_be_replaced =
-      (rivals().size() > 1 || commits_sent > 1) && machine.had_disk_fault_since(0s);
+  std::size_t count = 0;
+  bool has_met_trouble = false;
+  for (const Attempt* rival : rivals()) {
+    count += rival->commits.size();
+    for (const auto& [from, until] : rival->commits) {
+      has_met_trouble |= machine.troubles.had(kDiskUnusable, from, until);
+    }
+  }
+  const bool may_be_replaced = count > 1 && has_met_trouble;
   return !output || may_be_lost || may_be_replaced || shuffle.is_being_removed ||
          shuffle.damaged_on.contains(&machine);
 }
@@ -56,7 +52,7 @@ bool Attempt::may_be_gone() const {
 // clock. A second fault can undo that.
 bool Attempt::must_be_gone_since(Time time) const {
   const bool may_be_missed =
-      missed_removal_at != kNever && machine.troubled_until >= missed_removal_at;
+      missed_removal_at != kNever && machine.troubles.had(kDiskHung | kDiskFailing | kForgetful, missed_removal_at);
   return removed_at < time && !may_be_back && !may_be_missed;
 }
 
@@ -89,22 +85,27 @@ void Model::acknowledge(Attempt& attempt, const Output& output) {
 }
 
 void Model::note_power_cut(const Machine& machine) {
-  for_each_on(*this, machine, [&](Attempt& attempt) {
-    attempt.may_be_lost |= attempt.acknowledged_at >= machine.all_synced_at;
-    attempt.may_be_back |=
-        attempt.shuffle.is_being_removed && attempt.removed_at >= machine.all_synced_at;
-  });
+  for (ModelShuffle& shuffle : shuffles) {
+    for (Attempt& attempt : shuffle.attempts) {
+      if (&attempt.machine != &machine || attempt.commits.empty()) continue;
+      attempt.may_be_lost |= attempt.acknowledged_at >= machine.all_synced_at;
+      attempt.may_be_back |= shuffle.is_being_removed && attempt.removed_at >= machine.all_synced_at;
+    }
+  }
 }
 
-void Model::note_wipe(const Machine& machine) {
-  for_each_on(*this, machine, [](Attempt& attempt) { attempt.may_be_lost = true; });
+void Model::note_deletion(const Machine& machine, const std::string& segment_path) {
+  for (ModelShuffle& shuffle : shuffles) {
+    if (!shuffle.owns(segment_path)) continue;
+    for (Attempt& attempt : shuffle.attempts) {
+      attempt.may_be_lost |= &attempt.machine == &machine && !attempt.commits.empty();
+    }
+  }
 }
 
 void Model::note_damage(const Machine& machine, const std::string& segment_path) {
   for (ModelShuffle& shuffle : shuffles) {
-    if (segment_path.contains(std::format("/{}-{}-", shuffle.tenant.id(), shuffle.id))) {
-      shuffle.damaged_on.insert(&machine);
-    }
+    if (shuffle.owns(segment_path)) shuffle.damaged_on.insert(&machine);
   }
 }
 

@@ -32,7 +32,8 @@ struct Attempt {
   std::uint64_t number;
   std::vector<std::size_t> sizes;
 
-  int commits_sent = 0;
+  // For each commit that was sent, the time in which the daemon can have worked on it.
+  std::vector<std::pair<Time, Time>> commits;
   // Set once it is acknowledged.
   std::optional<Output> output;
   Time acknowledged_at = kNever;
@@ -61,6 +62,12 @@ struct ModelShuffle {
   // Its id is not used again, since a removal that was given up may arrive at any time.
   bool is_being_removed = false;
   std::set<const Machine*> damaged_on;
+  // When the first removal that succeeded there began and ended.
+  std::map<const Machine*, std::pair<Time, Time>> removed_on;
+
+  bool owns(const std::string& segment_path) const {
+    return segment_path.contains(std::format("/{}-{}-", tenant.id(), id));
+  }
 };
 
 struct Model {
@@ -69,7 +76,7 @@ struct Model {
   void acknowledge(Attempt& attempt, const Output& output);
 
   void note_power_cut(const Machine& machine);
-  void note_wipe(const Machine& machine);
+  void note_deletion(const Machine& machine, const std::string& segment_path);
   void note_damage(const Machine& machine, const std::string& segment_path);
 
   // The same name three times, so that only the owner tells them apart.

@@ -17,7 +17,7 @@ class Publisher {
     }
   }
 
-  Result<Output> run() {
+  Result<Output> run(std::chrono::nanoseconds first_attempt) {
     call_ = client_.stream(calls::publish);
     v1::PublishRequest request;
     v1::PublishRequest::Begin& begin = *request.mutable_begin();
@@ -25,6 +25,7 @@ class Publisher {
     begin.set_shuffle_id(attempt_.shuffle.id);
     begin.set_map_id(attempt_.map_id);
     begin.set_partition_count(attempt_.shuffle.partition_count);
+    begin.set_first_attempt_unix_micros(first_attempt / 1us);
     begin.set_window_id(client_.window_id);
     for (bool is_first = true;; is_first = false, request.Clear()) {
       if (!unsent_.empty()) add_pieces(*request.mutable_append());
@@ -61,12 +62,14 @@ class Publisher {
   Result<Output> commit(v1::PublishRequest& request) {
     request.mutable_commit()->set_token(std::format("{:016}", attempt_.number));
     request.mutable_commit()->set_size(std::reduce(attempt_.sizes.begin(), attempt_.sizes.end()));
-    ++attempt_.commits_sent;
+    // Unless it is answered, it may lie in a queue for long.
+    attempt_.commits.emplace_back(now(), now() + 30s);
     call_->send(request);
     for (;;) {
       const auto response = next_response();
-      SHUFFLED_TRY(response);
-      if (response->has_output()) return from_proto(response->output());
+      if (response && !response->has_output()) continue;
+      if (response || !is_passing(response.error())) attempt_.commits.back().second = now();
+      return response.transform([](const auto& last) { return from_proto(last.output()); });
     }
   }
 
@@ -86,29 +89,47 @@ class Publisher {
   std::deque<v1::Region> regions_;
 };
 
-bool is_fair_refusal(const Cluster& cluster, const Attempt& attempt, const Error& error) {
+bool is_fair_refusal(const Cluster& cluster, const Attempt& attempt, const Error& error, Time began) {
   if (error.code == Code::kAlreadyExists) return error.winner && attempt.rivals().size() > 1;
   if (cluster.must_work) return false;
-  // A directory that has failed, or was wiped, stays set aside for a while.
-  const bool may_be_disk = attempt.machine.had_disk_fault_since(0s);
-  return is_passing(error) || error.code == Code::kAborted ||
-         (error.code == Code::kInternal && may_be_disk);
+  // Memory and disks are small enough to run out with no fault.
+  if (is_own_doing(error) || error.code == Code::kResourceExhausted ||
+      error.message.contains("no space is left") || error.message.contains("No space left")) {
+    return true;
+  }
+  const Troubles& troubles = attempt.machine.troubles;
+  if (error.code == Code::kInternal) return troubles.had(kDiskUnusable, began - 5s);
+  if (error.code == Code::kAborted && attempt.shuffle.is_being_removed) return true;
+  return (error.code == Code::kAborted || error.code == Code::kUnavailable) &&
+         troubles.can_explain_failure_since(began);
+}
+
+// The note of a removal is not synced, and goes by the clock.
+bool must_be_refused(const Attempt& attempt, Time first_began, Time began) {
+  const auto removal = attempt.shuffle.removed_on.find(&attempt.machine);
+  return removal != attempt.shuffle.removed_on.end() && first_began + 1ms < removal->second.first &&
+         removal->second.second < began &&
+         !attempt.machine.troubles.had(kDiskUnusable | kForgetful, first_began);
 }
 
 }  // namespace
 
 // It is also repeated after a success, as if the reply had been lost.
 void publish(Cluster& cluster, Attempt& attempt) {
+  const Time first_began = now();
+  const std::chrono::nanoseconds first_attempt = attempt.machine.unix_time();
   for (int tries = 0; tries < 4; ++tries) {
-    const Result<Output> output = Publisher(cluster, attempt).run();
+    const Time began = now();
+    const Result<Output> output = Publisher(cluster, attempt).run(first_attempt);
     trace("publish of {}: {}", attempt.describe(), output ? "done" : output.error().message);
     ++cluster.counts[std::format("publish {}", output ? "OK" : name_of(output.error().code))];
     if (output) {
+      require(!must_be_refused(attempt, first_began, began), "a retry of {} has brought its shuffle back", attempt.describe());
       cluster.model.acknowledge(attempt, *output);
       if (!dice().one_in(8)) return;
       continue;
     }
-    require(is_fair_refusal(cluster, attempt, output.error()), "{} was refused with {}: {}",
+    require(is_fair_refusal(cluster, attempt, output.error(), began), "{} was refused with {}: {}",
             attempt.describe(), name_of(output.error().code), output.error().message);
     if (output.error().code == Code::kAlreadyExists) {
       return require(attempt.may_be_gone(), "{} lost its place to a rival", attempt.describe());
@@ -137,9 +158,10 @@ void remove(Cluster& cluster, ModelShuffle& shuffle) {
   ++cluster.counts[is_done ? "remove OK" : "remove failed"];
   if (!is_done) return;
   for (const auto& [attempt, output] : named) {
+    shuffle.removed_on.try_emplace(&attempt->machine, began, now());
     if (attempt->output != output || attempt->removed_at != kNever) continue;
     attempt->removed_at = now();
-    if (attempt->machine.had_disk_fault_since(began)) attempt->missed_removal_at = began;
+    if (attempt->machine.troubles.had(kDiskUnusable, began)) attempt->missed_removal_at = began;
   }
 }
 

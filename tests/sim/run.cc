@@ -34,7 +34,11 @@ class Run {
     recover();
     cluster.must_work = true;
     check_what_is_stored();
-    for (Machine& machine : cluster.machines) leasing_.take_everything(machine);
+    scheduler->sleep(1s);
+    for (Machine& machine : cluster.machines) {
+      machine.check_mappings();
+      leasing_.take_everything(machine);
+    }
     remove_everything();
     check_new_work();
     remove_everything();
@@ -105,7 +109,7 @@ class Run {
     scheduler->sleep(12s);
     for (Machine& machine : cluster.machines) {
       wait_until("every daemon serves", [&] { return machine.front.node() != nullptr; });
-      if (machine.is_impaired()) restart(machine);
+      if (machine.troubles.has(kImpaired)) restart(machine);
     }
     scheduler->sleep(2 * kPeerTimeout);
   }
@@ -116,7 +120,7 @@ class Run {
       for (const Attempt& attempt : shuffle.attempts) {
         if (!attempt.may_be_gone()) {
           safe.push_back(&attempt);
-        } else if (attempt.commits_sent > 0) {
+        } else if (!attempt.commits.empty()) {
           fetch(cluster, {&attempt});
         }
       }

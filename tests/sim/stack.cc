@@ -30,7 +30,8 @@ void Stack::enter() {
   if constexpr (kHasAsan) __sanitizer_finish_switch_fiber(fake, nullptr, nullptr);
 }
 
-void Stack::jump_in() {
+// It never returns, so ASan's marks on its frame would stay.
+[[clang::no_sanitize("address")]] void Stack::jump_in() {
   if (std::exchange(has_begun_, true)) ::_longjmp(inside_, 1);
   ucontext_t start{};
   ::getcontext(&start);

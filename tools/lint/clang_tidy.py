@@ -17,13 +17,17 @@ from tools.cluster import ROOT, run
 PREFIX = (ROOT / ".env").resolve()
 # Bazel's name for it means nothing outside its sandbox.
 EXTERNAL_PATHS = {"external/env/nvml": str(PREFIX / "targets" / "x86_64-linux" / "include")}
+PRECOMPILED = [
+    *("-Xclang", "-fno-validate-pch"),
+    *("-include-pch", "bazel-bin/tools/bazel/precompiled.pch"),
+]
 
 
 def portable_flags(arguments: Sequence[str]) -> list[str]:
     """Keeps what Clang needs to parse a file: the language, the macros and the search paths."""
     flags: list[str] = []
     for before, word in pairwise(arguments):
-        if before in {"-isystem", "-iquote", "-include-pch", "-Xclang"}:
+        if before in {"-isystem", "-iquote"}:
             flags += [before, EXTERNAL_PATHS.get(word, word)]
         elif word.startswith(("-D", "-std=", "--", "-fPIC")):
             flags.append(word)
@@ -56,7 +60,7 @@ def check_unit(unit: str, flags: Sequence[str], passes: Path) -> bool:
     stamp = passes / fingerprint(unit, flags)
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", unit, "--", *flags]
+    command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", unit, "--", *flags, *PRECOMPILED]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode == 0:
         stamp.touch()
