@@ -27,7 +27,7 @@ struct Shape {
 void read_as_client(const v1::Batch& batch) {
   const client::FetchRequest request{{"etl"}, {}, {0, kPartitions}, {{{}, {MapId{4}, MapId{5}}}}};
   client::BatchReader reader(request);
-  if (!reader.load(batch, bytes_of(batch.data()))) return;
+  if (!reader.load(batch, bytes_of(batch.data()), 0)) return;
   std::size_t delivered = 0;
   for (auto chunk = reader.next(); chunk && *chunk != nullptr; chunk = reader.next()) {
     delivered += (*chunk)->data.size();

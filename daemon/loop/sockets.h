@@ -20,11 +20,12 @@ class [[nodiscard]] Outcome : public std::suspend_always {
       : operation_(std::move(operation)), into_(into...) {}
 
   void await_suspend(std::coroutine_handle<> task) {
-    std::move(operation_)([this, task](boost::system::error_code error, auto... results) {
-      error_ = error;
-      if constexpr (sizeof...(Into) > 0) into_ = std::tuple(std::move(results)...);
-      task.resume();
-    });
+    std::move(operation_)(
+        [this, task](boost::system::error_code error, [[maybe_unused]] auto... results) {
+          error_ = error;
+          if constexpr (sizeof...(Into) > 0) into_ = std::tuple(std::move(results)...);
+          task.resume();
+        });
   }
   boost::system::error_code await_resume() const noexcept { return error_; }
 

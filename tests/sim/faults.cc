@@ -243,8 +243,8 @@ bool Faults::freeze(Machine& machine) {
   if (machine.daemon() == nullptr || machine.daemon()->is_frozen) return false;
   machine.freeze(true);
   machine.troubles.note(kFrozen, for_a_while([&machine, frozen = machine.daemon()] {
-    if (machine.daemon() == frozen) machine.freeze(false);
-  }));
+                          if (machine.daemon() == frozen) machine.freeze(false);
+                        }));
   return true;
 }
 

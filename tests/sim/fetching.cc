@@ -37,8 +37,10 @@ class Reader {
       ++cluster_.counts[std::format("fetch {}", outcome ? "OK" : name_of(outcome.error().code))];
       check_bytes();
       if (outcome) return require(next_.map_index == attempts_.size(), "a fetch ended short");
-      require(is_passing(outcome.error()) ? is_fair_delay(outcome.error(), machine, began) : is_fair_loss(outcome.error()), "a fetch of {} failed with {}: {}", head().describe(),
-              name_of(outcome.error().code), outcome.error().message);
+      require(is_passing(outcome.error()) ? is_fair_delay(outcome.error(), machine, began)
+                                          : is_fair_loss(outcome.error()),
+              "a fetch of {} failed with {}: {}", head().describe(), name_of(outcome.error().code),
+              outcome.error().message);
       if (!is_passing(outcome.error())) return;
       scheduler->sleep(dice().spread(1ms, 2s));
     }

@@ -13,7 +13,7 @@ v1::PublishRequest odd_publish(const Client& client, bool is_first) {
   v1::PublishRequest request;
   if (is_first != dice().one_in(8)) {
     v1::PublishRequest::Begin& begin = *request.mutable_begin();
-    *begin.mutable_app() = kIntruder.app();
+    *begin.mutable_app() = intruder().app();
     begin.set_shuffle_id(dice().below(2));
     begin.set_map_id(odd_number());
     begin.set_partition_count(odd_number());
@@ -39,7 +39,7 @@ v1::FetchRequest odd_fetch(Cluster& cluster, const Client& client, bool is_first
   if (dice().one_in(3)) request.add_released_offsets(odd_number());
   if (is_first == dice().one_in(8)) return request;
   v1::FetchRequest::Start& start = *request.mutable_start();
-  *start.mutable_app() = kIntruder.app();
+  *start.mutable_app() = intruder().app();
   start.set_shuffle_id(dice().below(2));
   start.set_partition_begin(dice().one_in(2) ? 0 : odd_number());
   start.set_partition_end(odd_number());
@@ -62,11 +62,9 @@ v1::FetchRequest odd_fetch(Cluster& cluster, const Client& client, bool is_first
 
 }  // namespace
 
-const Tenant kIntruder{2000, "etl"};
-
 void intrude(Cluster& cluster, const Attempt& victim) {
-  Client client(cluster, cluster.any_machine(), kIntruder.uid);
-  v1::App app = kIntruder.app();
+  Client client(cluster, cluster.any_machine(), intruder().uid);
+  v1::App app = intruder().app();
   if (dice().one_in(2)) app.set_secret("a guess");
 
   v1::FetchRequest request;
@@ -96,14 +94,14 @@ void intrude(Cluster& cluster, const Attempt& victim) {
 
   const auto listed = front.ask(client.caller, calls::list_apps, v1::ListAppsRequest(), kNever);
   for (const v1::AppInfo& seen : listed.value_or(v1::ListAppsResponse()).apps()) {
-    require(seen.id() == kIntruder.id(), "another user sees app {}", seen.id());
+    require(seen.id() == intruder().id(), "another user sees app {}", seen.id());
   }
   ++cluster.counts["intrusion"];
 }
 
 // Any answer will do, as long as the daemon goes on and keeps nothing.
 void send_nonsense(Cluster& cluster) {
-  Client client(cluster, cluster.any_machine(), kIntruder.uid);
+  Client client(cluster, cluster.any_machine(), intruder().uid);
   const bool publishes = dice().one_in(2);
   const auto call = client.stream(publishes ? calls::publish : calls::fetch);
   for (std::uint64_t sent = 0, count = dice().below(4); sent < count; ++sent) {

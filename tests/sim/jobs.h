@@ -13,6 +13,6 @@ void remove(Cluster& cluster, ModelShuffle& shuffle);
 // Another user tries to read and remove what is not its own.
 void intrude(Cluster& cluster, const Attempt& victim);
 void send_nonsense(Cluster& cluster);
-extern const Tenant kIntruder;
+inline Tenant intruder() { return {2000, "etl"}; }
 
 }  // namespace shuffled::sim

@@ -136,7 +136,8 @@ Status Machine::serve() {
 // Only what a hung disk holds may be replaced past the budget.
 void Machine::check_bounds(DataPlane& plane) const {
   const std::size_t stuck = daemon_->threads * plane_options_.batch_size;
-  require(plane.budget.used() <= plane.budget.limit() + (troubles.had(kDiskHung, now() - 1s) ? stuck : 0),
+  require(plane.budget.used() <=
+              plane.budget.limit() + (troubles.had(kDiskHung, now() - 1s) ? stuck : 0),
           "{} uses {} bytes of a budget of {}", name, plane.budget.used(), plane.budget.limit());
 }
 

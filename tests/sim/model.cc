@@ -52,7 +52,8 @@ bool Attempt::may_be_gone() const {
 // clock. A second fault can undo that.
 bool Attempt::must_be_gone_since(Time time) const {
   const bool may_be_missed =
-      missed_removal_at != kNever && machine.troubles.had(kDiskHung | kDiskFailing | kForgetful, missed_removal_at);
+      missed_removal_at != kNever &&
+      machine.troubles.had(kDiskHung | kDiskFailing | kForgetful, missed_removal_at);
   return removed_at < time && !may_be_back && !may_be_missed;
 }
 
@@ -89,7 +90,8 @@ void Model::note_power_cut(const Machine& machine) {
     for (Attempt& attempt : shuffle.attempts) {
       if (&attempt.machine != &machine || attempt.commits.empty()) continue;
       attempt.may_be_lost |= attempt.acknowledged_at >= machine.all_synced_at;
-      attempt.may_be_back |= shuffle.is_being_removed && attempt.removed_at >= machine.all_synced_at;
+      attempt.may_be_back |=
+          shuffle.is_being_removed && attempt.removed_at >= machine.all_synced_at;
     }
   }
 }

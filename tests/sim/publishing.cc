@@ -89,7 +89,8 @@ class Publisher {
   std::deque<v1::Region> regions_;
 };
 
-bool is_fair_refusal(const Cluster& cluster, const Attempt& attempt, const Error& error, Time began) {
+bool is_fair_refusal(const Cluster& cluster, const Attempt& attempt, const Error& error,
+                     Time began) {
   if (error.code == Code::kAlreadyExists) return error.winner && attempt.rivals().size() > 1;
   if (cluster.must_work) return false;
   // Memory and disks are small enough to run out with no fault.
@@ -124,7 +125,8 @@ void publish(Cluster& cluster, Attempt& attempt) {
     trace("publish of {}: {}", attempt.describe(), output ? "done" : output.error().message);
     ++cluster.counts[std::format("publish {}", output ? "OK" : name_of(output.error().code))];
     if (output) {
-      require(!must_be_refused(attempt, first_began, began), "a retry of {} has brought its shuffle back", attempt.describe());
+      require(!must_be_refused(attempt, first_began, began),
+              "a retry of {} has brought its shuffle back", attempt.describe());
       cluster.model.acknowledge(attempt, *output);
       if (!dice().one_in(8)) return;
       continue;

@@ -143,7 +143,7 @@ class Run {
 
   void remove_everything() {
     std::vector<Tenant> tenants(model_.tenants.begin(), model_.tenants.end());
-    tenants.push_back(kIntruder);
+    tenants.push_back(intruder());
     for (Machine& machine : cluster.machines) {
       for (const Tenant& tenant : tenants) {
         v1::RemoveRequest request;

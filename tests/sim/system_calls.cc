@@ -40,8 +40,8 @@ struct OpenFile {
 };
 
 // Never destroyed, since closing a file looks here.
-auto& open_files = *new std::map<int, OpenFile>;
-auto& file_mappings = *new std::map<void*, const Process*>;
+[[clang::no_destroy]] std::map<int, OpenFile> open_files;
+[[clang::no_destroy]] std::map<void*, const Process*> file_mappings;
 
 bool is_simulated() {
   return scheduler != nullptr && scheduler->current() != nullptr && Unsimulated::depth == 0;

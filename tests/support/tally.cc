@@ -47,8 +47,8 @@ void* register_memory(const char* name, void* domain, Rest... rest) {
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
 
-void* memcpy(void* to, const void* from, std::size_t size) { return copy(to, from, size); }
-void* memmove(void* to, const void* from, std::size_t size) { return copy(to, from, size); }
+void* memcpy(void* dest, const void* src, std::size_t n) { return copy(dest, src, n); }
+void* memmove(void* dest, const void* src, std::size_t n) { return copy(dest, src, n); }
 void* __memcpy_chk(void* to, const void* from, std::size_t size, std::size_t /*room*/) {
   return copy(to, from, size);
 }

@@ -60,7 +60,15 @@ def check_unit(unit: str, flags: Sequence[str], passes: Path) -> bool:
     stamp = passes / fingerprint(unit, flags)
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", unit, "--", *flags, *PRECOMPILED]
+    command = [
+        "clang-tidy",
+        "--quiet",
+        "--config-file=.clang-tidy",
+        unit,
+        "--",
+        *flags,
+        *PRECOMPILED,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode == 0:
         stamp.touch()
