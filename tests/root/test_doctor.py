@@ -67,12 +67,13 @@ def test_only_an_administrator_or_the_daemons_user_drains(alices, refused):
     assert daemon.json("drain", "--undo")["draining"] is False
 
 
-def test_users_cannot_pile_checks_up(start, eventually):
-    daemon = start("--set", "peers.timeout=5s")
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        slow = daemon.command("doctor", f"127.0.0.1:{silent.getsockname()[1]}")
-        with subprocess.Popen(as_user(ALICE, slow), stdout=subprocess.DEVNULL):
-            eventually(lambda: daemon.json("status")["open"]["windows"] == 1)
-            (fault,) = faults_of(as_user(BOB, daemon.command("doctor")))
-            assert "another check of this node is under way" in fault
-            daemon.ctl("doctor")
+def test_users_cannot_pile_checks_up(start, stack):  # noqa: F811
+    daemon = start("--set", "peers.timeout=60s")
+    silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    silent.settimeout(30)
+    slow = as_user(ALICE, daemon.command("doctor", f"127.0.0.1:{silent.getsockname()[1]}"))
+    stack.callback(stack.enter_context(subprocess.Popen(slow, stdout=subprocess.DEVNULL)).kill)
+    stack.enter_context(silent.accept()[0])
+    (fault,) = faults_of(as_user(BOB, daemon.command("--retry", 0, "doctor")))
+    assert "another check of this node is under way" in fault
+    daemon.ctl("doctor")
