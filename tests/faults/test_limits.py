@@ -104,7 +104,7 @@ def test_a_client_too_many_is_told_so_and_dropped(start, put, refused, limit, ev
         admitted = [stack.enter_context(connect(daemon)) for _ in range(3)]
         for number, client in enumerate(admitted):
             client.app("etl").shuffle(0).publish(number, [b"x"])
-        assert f"'{limit}'" in refused(daemon.command(*put(b"x", map_id=9)))
+        assert f"'{limit}'" in refused(daemon.command("--retry", 0, *put(b"x", map_id=9)))
         lingering = Connection(str(daemon.socket))
         eventually(lingering.is_broken)
         admitted[0].app("etl").shuffle(0).publish(3, [b"x"])
@@ -117,7 +117,9 @@ def test_peers_are_limited(start, put, get, refused):
     for source in sources:
         source.ctl(*put(b"x"))
     assert reader.ctl(*get(), "--from", sources[0].address) == b"x"
-    assert "'limits.peers'" in refused(reader.command(*get(), "--from", sources[1].address))
+    assert "'limits.peers'" in refused(
+        reader.command("--retry", 0, *get(), "--from", sources[1].address)
+    )
 
 
 def test_requests_that_are_never_finished_do_not_pile_up(start, put):

@@ -106,7 +106,7 @@ def test_an_administrator_gets_in_when_the_clients_are_too_many(start, refused):
     daemon = start("--set", "limits.clients=1")
     with socket.socket(socket.AF_UNIX) as only:
         only.connect(str(daemon.socket))
-        assert "'limits.clients'" in refused(as_user(BOB, daemon.command("status")))
+        assert "'limits.clients'" in refused(as_user(BOB, daemon.command("--retry", 0, "status")))
         assert daemon.json("status")["pid"] == daemon.process.pid
 
 
