@@ -24,6 +24,8 @@ struct Timer {
 
 struct Loop::Native {
   asio::io_context context{1};
+  // Asio would otherwise open its descriptors at first use, and throw if none is left by then.
+  asio::steady_timer opens_the_reactor{context};
   Work running{context.get_executor()};
   std::optional<Thread> thread;
 };
