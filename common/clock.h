@@ -13,6 +13,9 @@ struct Clock {
 
 using Deadline = Clock::time_point;
 
+// Since the boot, as /proc gives the start of a process.
+std::chrono::nanoseconds uptime();
+
 // Since 1970. It can be set back.
 std::chrono::nanoseconds unix_time();
 

@@ -20,6 +20,8 @@ struct Caller {
   // Root, or in the administrators' group when it connected.
   bool is_administrator = false;
   Excess excess = Excess::kNone;
+  // The machine's uptime when it connected.
+  std::uint64_t connected_at_ms = 0;
 };
 
 }  // namespace shuffled

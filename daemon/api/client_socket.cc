@@ -82,7 +82,9 @@ Task<> ClientListener::accept_all() {
     if (!error &&
         ::getsockopt(socket.native_handle(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0) {
       accept_(std::move(socket),
-              Caller{credentials.uid, credentials.pid, ++connections, credentials.uid == 0});
+              Caller{credentials.uid, credentials.pid, ++connections, credentials.uid == 0,
+                     Excess::kNone,
+                     static_cast<std::uint64_t>(uptime() / std::chrono::milliseconds(1))});
     } else if (acceptor_.is_open()) {
       // Out of descriptors, most likely, and trying again at once would spin.
       log::warning("cannot accept a client on {}: {}", path_.string(), error.message());

@@ -81,8 +81,9 @@ std::optional<absl::Status> try_write(int socket, SliceBuffer& data) {
 }
 
 std::string name_of(const Caller& caller) {
-  return std::format("{}.{}.{}.{:d}.{}", caller.uid, caller.pid, caller.connection,
-                     caller.is_administrator, std::to_underlying(caller.excess));
+  return std::format("{}.{}.{}.{:d}.{}.{}", caller.uid, caller.pid, caller.connection,
+                     caller.is_administrator, std::to_underlying(caller.excess),
+                     caller.connected_at_ms);
 }
 
 ResolvedAddress address_named(const std::string& name) {
@@ -225,6 +226,7 @@ Caller caller_named_by(std::string_view peer) {
   int excess = 0;
   take_number(peer, is_administrator);
   take_number(peer, excess);
+  take_number(peer, caller.connected_at_ms);
   caller.is_administrator = is_administrator != 0;
   caller.excess = static_cast<Excess>(excess);
   return caller;

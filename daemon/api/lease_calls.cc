@@ -68,8 +68,9 @@ Result<Lease> request_in(const v1::AcquireRequest& request, const Caller& caller
   if (request.has_pid() && (request.pid() == 0 || !std::in_range<pid_t>(request.pid()))) {
     return fail(Code::kNotFound, "there is no process {}", request.pid());
   }
-  const auto process = lease::find_process(
-      caller.pid, request.has_pid() ? std::optional<pid_t>(request.pid()) : std::nullopt);
+  const auto process =
+      lease::find_process(caller.pid, milliseconds(caller.connected_at_ms),
+                          request.has_pid() ? std::optional<pid_t>(request.pid()) : std::nullopt);
   SHUFFLED_TRY(process);
   asked.process = *process;
   return asked;

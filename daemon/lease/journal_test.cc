@@ -64,11 +64,14 @@ TEST_CASE_METHOD(Fixture, "the file does not grow without limit") {
 }
 
 TEST_CASE("a process that only has the holder's pid is not the holder") {
-  Process self = must(find_process(::getpid(), std::nullopt));
+  const auto now = std::chrono::ceil<std::chrono::milliseconds>(uptime());
+  Process self = must(find_process(::getpid(), now, std::nullopt));
+  check_error(error_of(find_process(::getpid(), {}, std::nullopt)), Code::kNotFound, "has exited");
   CHECK(is_alive(self));
   --self.start_ticks;
   CHECK_FALSE(is_alive(self));
-  check_error(error_of(find_process(0, std::nullopt)), Code::kFailedPrecondition, "time limit");
+  check_error(error_of(find_process(0, now, std::nullopt)), Code::kFailedPrecondition,
+              "time limit");
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "daemon/lease/process.h"
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <csignal>
 #include <filesystem>
@@ -79,11 +81,18 @@ std::optional<pid_t> translate(pid_t caller, pid_t pid) {
 
 }  // namespace
 
-Result<Process> find_process(pid_t caller, std::optional<pid_t> pid) {
-  if (caller == 0 || !read_stat(caller)) {
+Result<Process> find_process(pid_t caller, std::chrono::milliseconds connected_at,
+                             std::optional<pid_t> pid) {
+  const std::optional<Stat> asker = caller == 0 ? std::nullopt : read_stat(caller);
+  if (!asker) {
     return fail(Code::kFailedPrecondition,
                 "the daemon cannot see the caller in /proc; run it as root in the host's pid "
                 "namespace, or give the lease a time limit");
+  }
+  // A request can wait for so long that its sender has exited, and a stranger has its pid.
+  if (std::chrono::milliseconds(asker->start_ticks * 1000 / ::sysconf(_SC_CLK_TCK)) >
+      connected_at) {
+    return fail(Code::kNotFound, "process {}, which made this connection, has exited", caller);
   }
   const std::optional<pid_t> found = pid ? translate(caller, *pid) : caller;
   const std::optional<Stat> stat = found.and_then(read_stat);

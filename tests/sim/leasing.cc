@@ -8,10 +8,10 @@ namespace {
 
 using std::chrono::milliseconds;
 
-void show_process(const Machine& machine, pid_t pid, char state, int start_ticks) {
+void show_process(const Machine& machine, pid_t pid, char state, Time start) {
   machine.show(std::format("/proc/{}/stat", pid),
                std::format("{} (job) {} 1 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 1 0 {} 0\n", pid, state,
-                           start_ticks));
+                           start / 10ms));
 }
 
 void add_want(v1::AcquireRequest& request, const std::string& resource, const std::string& amount) {
@@ -27,9 +27,9 @@ v1::AcquireRequest request_of(const Caller& program) {
 }
 
 template <typename Request, typename Response>
-Result<Response> ask(Machine& machine, const Caller& caller,
-                     Front::Unary<Request, Response> handler, const Request& request,
-                     Time deadline = kNever) {
+Result<Response> ask(Machine& machine, Caller caller, Front::Unary<Request, Response> handler,
+                     const Request& request, Time deadline = kNever) {
+  caller.connected_at_ms = machine.uptime() / 1ms;
   return machine.front.ask(caller, handler, request, deadline, /*is_for_leases=*/true);
 }
 
@@ -37,14 +37,14 @@ Result<Response> ask(Machine& machine, const Caller& caller,
 
 Caller Leasing::start_program(Machine& machine) {
   const Caller program = cluster_.caller(1000 + dice().below(2), ++last_pid_);
-  show_process(machine, program.pid, 'S', 1);
+  show_process(machine, program.pid, 'S', 1s);
   return program;
 }
 
 // It is left as a zombie, or another process gets its pid.
 void Leasing::end_program(Machine& machine, const Caller& program) {
-  dice().one_in(2) ? show_process(machine, program.pid, 'Z', 1)
-                   : show_process(machine, program.pid, 'S', 2);
+  dice().one_in(2) ? show_process(machine, program.pid, 'Z', 1s)
+                   : show_process(machine, program.pid, 'S', machine.uptime() + 10ms);
 }
 
 void Leasing::run_a_holder() {

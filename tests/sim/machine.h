@@ -38,6 +38,7 @@ class Machine {
   Process* daemon() const { return daemon_; }
   std::uint64_t boots() const { return boots_; }
   bool is_on() const { return is_on_; }
+  std::chrono::nanoseconds uptime() const { return now() + clocks_.steady_offset; }
   std::chrono::nanoseconds unix_time() const { return now() + clocks_.unix_offset; }
   // Call it while nothing is being read.
   void check_mappings() const;

@@ -99,7 +99,7 @@ bool is_fair_refusal(const Cluster& cluster, const Attempt& attempt, const Error
     return true;
   }
   const Troubles& troubles = attempt.machine.troubles;
-  if (error.code == Code::kInternal) return troubles.had(kDiskUnusable, began - 5s);
+  if (error.code == Code::kInternal) return troubles.had(kDiskUnusable | kForgetful, began - 5s);
   if (error.code == Code::kAborted && attempt.shuffle.is_being_removed) return true;
   return (error.code == Code::kAborted || error.code == Code::kUnavailable) &&
          troubles.can_explain_failure_since(began);

@@ -26,6 +26,8 @@ Clock::time_point Clock::now() {
   return time_point(sim::now() + scheduler->current_process().steady_offset);
 }
 
+std::chrono::nanoseconds uptime() { return Clock::now().time_since_epoch(); }
+
 std::chrono::nanoseconds unix_time() {
   return sim::now() + scheduler->current_process().unix_offset;
 }
