@@ -42,18 +42,26 @@ def compare(
     return Row(case, baseline, unit, rounded(our), rounded(their), rounded(ratio), *spreads)
 
 
-def options(suite: str, description: str | None, rounds: int = 5) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"./dev bench {suite}", description=description)
+def options(
+    suite: str, description: str | None, rounds: int = 5, quick_rounds: int = 1
+) -> argparse.ArgumentParser:
+    """Under `--quick` the suite must also shrink its work, to end within three minutes."""
+    form = argparse.ArgumentParser(add_help=False)
+    form.add_argument("--quick", action="store_true", help="less work, within three minutes")
+    is_quick = form.parse_known_args()[0].quick
+    parser = argparse.ArgumentParser(
+        prog=f"./dev bench {suite}", description=description, parents=[form]
+    )
     parser.add_argument(
         "--json", action="store_true", help="print only a list of rows; spreads go to stderr"
     )
     parser.add_argument(
         "--rounds",
         type=int,
-        default=rounds,
+        default=quick_rounds if is_quick else rounds,
         choices=range(1, 10),
         metavar="N",
-        help=f"default: {rounds}",
+        help=f"default: {rounds}, or {quick_rounds} with --quick",
     )
     return parser
 
