@@ -1,6 +1,5 @@
 """A commit whose outcome is unknown costs at most its task, and never a row."""
 
-import itertools
 from contextlib import closing
 
 import pytest
@@ -39,13 +38,13 @@ def test_a_commit_is_cut_off(site, stock, daemon, stack, operators, retries):
             expected, _ = stock(*job)
             relay.cut_at(None)
             assert app.run(*job) == expected
-            in_spill, at_end = 0, len(relay.commit_sizes) - 1
-            assert relay.commit_sizes[in_spill] < 100_000, "only a spill commits so little"
-            assert at_end > in_spill
+            assert app.tally()["spilled_bytes"] > 0
+            last = len(relay.commit_sizes) - 1
+            assert min(relay.commit_sizes) > 100_000, "the few rows that spilled were committed"
 
-            for number, lands in itertools.product((in_spill, at_end), (False, True)):
-                case = operator, number, lands
-                relay.cut_at(number, lands)
+            for lands in (False, True):
+                case = operator, lands
+                relay.cut_at(last, lands)
                 assert app.run(*job) == expected, case
                 assert relay.has_cut, case
                 assert app.tally()["failed_tasks"] == (0 if retries else 1), case

@@ -60,6 +60,8 @@ def test_a_restart_costs_no_task_and_lost_data_costs_one_stage_retry(site):
         assert app.result() == expected
         tally = app.tally()
         assert all(restarts.values()), restarts
+        assert tally["spilled_bytes"] > 0
+        assert site.total("stored", "outputs") == MAPS
         assert (tally["maps"], tally["failed_tasks"], tally["failed_stages"]) == (MAPS, 0, 0)
 
         for _ in range(2):
@@ -196,7 +198,7 @@ def test_maps_that_differ_from_run_to_run(spark, site, eventually):
         assert app.tally()["maps"] > 8 + 8
 
 
-def test_a_speculative_attempt_wins_over_one_that_has_published_parts(site):
+def test_a_speculative_attempt_wins_over_one_that_has_spilled(site):
     speculation = {
         "spark.shuffled.writeBuffer": "1m",
         "spark.speculation": "true",
@@ -206,7 +208,7 @@ def test_a_speculative_attempt_wins_over_one_that_has_published_parts(site):
     with site.app(speculation) as app:
         expected = app.run("keep_shuffle", 6, 3000, 3, site.work / "gate")
         assert app.run("read_shuffle") == expected
-        assert site.total("stored", "bytes") > app.tally()["bytes_written"]
+        assert (site.work / "gate").exists(), "the first attempt never spilled"
 
 
 def test_a_task_that_waits_for_a_daemon_can_be_killed(site, eventually):

@@ -146,7 +146,7 @@ public final class RddJobs {
 
   /**
    * A shuffle that is read again each time that its {@link #digest} is taken. If {@code gate} is
-   * not empty, the first attempt at map 0 makes that file after its first part, and waits until it
+   * not empty, the first attempt at map 0 makes that file after its first spill, and waits until it
    * is removed.
    */
   public static JavaPairRDD<Long, Integer> shuffledNoise(
@@ -216,7 +216,7 @@ public final class RddJobs {
       if (!hasWaited
           && task.partitionId() == 0
           && task.attemptNumber() == 0
-          && task.taskMetrics().shuffleWriteMetrics().bytesWritten() > 0) {
+          && task.taskMetrics().diskBytesSpilled() > 0) {
         hasWaited = true;
         try {
           for (gate.createNewFile(); gate.exists(); ) {

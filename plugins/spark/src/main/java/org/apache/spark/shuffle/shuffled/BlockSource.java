@@ -5,7 +5,6 @@ import io.shuffled.client.Fetcher;
 import io.shuffled.client.ShuffledException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
@@ -15,7 +14,7 @@ import org.apache.spark.shuffle.shuffled.ReadPlan.MapEntry;
 /** The stored bytes of one reducer's blocks, in chunks. It sees that no listed block is missing. */
 final class BlockSource implements FrameInput.Chunks {
   // Keeps a request well under gRPC's 4 MiB, so only a reducer of more maps makes a second one.
-  private static final int MAX_PARTS_PER_FETCH = 1 << 16;
+  private static final int MAX_MAPS_PER_FETCH = 1 << 16;
 
   private final LocalDaemon daemon;
   private final ReadPlan plan;
@@ -26,8 +25,8 @@ final class BlockSource implements FrameInput.Chunks {
   private volatile Fetcher fetcher;
   private int mapsRequested;
   private long reportedWaitMillis;
-  // For each part that the fetcher was asked for, its map's position in `maps`.
-  private final List<Integer> mapOfPart = new ArrayList<>();
+  // The position in `maps` of the fetcher's first map.
+  private int firstRequested;
 
   private Exception failure;
   private int current;
@@ -99,21 +98,17 @@ final class BlockSource implements FrameInput.Chunks {
       return;
     }
     Fetch fetch = new Fetch(daemon.app(), plan.shuffleId, plan.partitionBegin, plan.partitionEnd);
-    mapOfPart.clear();
-    while (mapsRequested < maps.size() && mapOfPart.size() < MAX_PARTS_PER_FETCH) {
-      MapEntry map = maps.get(mapsRequested);
-      for (int part = 0; part < map.parts; part++) {
-        fetch.add(map.source.location, MapLocation.partId(map.id, part));
-        mapOfPart.add(mapsRequested);
-      }
-      mapsRequested++;
+    firstRequested = mapsRequested;
+    mapsRequested = Math.min(maps.size(), firstRequested + MAX_MAPS_PER_FETCH);
+    for (MapEntry map : maps.subList(firstRequested, mapsRequested)) {
+      fetch.add(map.source.location, map.id);
     }
     reportedWaitMillis = 0;
     fetcher = daemon.client().fetch(fetch);
   }
 
   private void count() throws IOException {
-    moveToMap(mapOfPart.get(fetcher.mapIndex()));
+    moveToMap(firstRequested + fetcher.mapIndex());
     int partition = fetcher.partition() - plan.partitionBegin;
     int blocks = partitionsSeen.get(partition) ? 0 : 1;
     partitionsSeen.set(partition);

@@ -80,7 +80,7 @@ final class FetchFailures {
   }
 
   private MapEntry blamed(ShuffledException failure, MapEntry current) {
-    long mapId = MapLocation.mapIdOf(failure.error().getMapId());
+    long mapId = failure.error().getMapId();
     MapEntry blamed = current;
     for (Source source : plan.sources) {
       if (source.location.equals(failure.error().getLocation())) {

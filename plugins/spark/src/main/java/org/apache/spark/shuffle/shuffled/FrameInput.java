@@ -14,7 +14,7 @@ final class FrameInput extends InputStream {
     /** The next chunk, valid until the one after, or null at the end. */
     ByteBuffer next() throws IOException;
 
-    /** Whether the last chunk was the last of one part's block. */
+    /** Whether the last chunk was the last of a block. */
     boolean endsBlock();
 
     void close();

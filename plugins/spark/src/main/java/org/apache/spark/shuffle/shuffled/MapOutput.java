@@ -6,6 +6,7 @@ import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.Location;
 import io.shuffled.v1.Output;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.time.Instant;
 import java.util.Arrays;
 import org.apache.spark.SparkEnv;
@@ -16,11 +17,15 @@ import org.apache.spark.scheduler.MapStatus;
 import org.apache.spark.serializer.Serializer;
 import org.apache.spark.shuffle.ShuffleWriteMetricsReporter;
 
-/** Buffers one map's records under Spark's memory accounting, and publishes them in parts. */
+/**
+ * Buffers one map's records under Spark's memory accounting, spills what does not fit, and
+ * publishes all as one output. The task has every byte until the commit is acknowledged, so a
+ * restart of the daemon costs no task.
+ */
 final class MapOutput extends MemoryConsumer {
   private static final long ACQUIRE_BYTES = 1 << 20;
-  // Held even when Spark has no memory to give, as its own sorters do, or parts would be tiny.
-  private static final long MIN_PART_BYTES = 8 << 20;
+  // Held even when Spark has no memory to give, as its own sorters do, or runs would be tiny.
+  private static final long MIN_RUN_BYTES = 8 << 20;
 
   private final LocalDaemon daemon;
   private final int shuffleId;
@@ -38,9 +43,7 @@ final class MapOutput extends MemoryConsumer {
   private long checkedBytes;
   private long peakBytes;
   private long records;
-  private int parts;
-  private Location location;
-  private Throwable failure;
+  private SpillFile spills;
 
   MapOutput(
       LocalDaemon daemon,
@@ -80,20 +83,31 @@ final class MapOutput extends MemoryConsumer {
 
   MapStatus finish() throws IOException {
     isBetweenRecords = false;
-    publishPart(true);
+    sink.end();
+    Location location = daemon.attach();
+    if (spills != null || buffers.bytes() > 0) {
+      long started = System.nanoTime();
+      location = daemon.announce(publish());
+      metrics.incBytesWritten(size());
+      metrics.incWriteTime(System.nanoTime() - started);
+    }
+    metrics.incRecordsWritten(records);
+    release();
     context.taskMetrics().incPeakExecutionMemory(peakBytes);
     String host = SparkEnv.get().blockManager().blockManagerId().host();
-    Location at = parts == 0 ? daemon.attach() : location;
-    return SparkVersions.mapStatus(MapLocation.encode(at, host, parts), lengths, mapId, checksums);
+    return SparkVersions.mapStatus(MapLocation.encode(location, host), lengths, mapId, checksums);
   }
 
   long[] lengths() {
     return lengths;
   }
 
-  void close() {
+  void close() throws IOException {
     isBetweenRecords = false;
     release();
+    if (spills != null) {
+      spills.close();
+    }
     sink.close();
   }
 
@@ -104,7 +118,7 @@ final class MapOutput extends MemoryConsumer {
       return 0;
     }
     long held = getUsed();
-    publishPart(false);
+    spillBuffers();
     return held;
   }
 
@@ -116,76 +130,63 @@ final class MapOutput extends MemoryConsumer {
       acquireMemory(Math.max(held - getUsed(), ACQUIRE_BYTES));
     }
     checkedBytes = held;
-    if (isFull || (held > getUsed() && held >= MIN_PART_BYTES)) {
-      publishPart(false);
+    if (isFull || (held > getUsed() && held >= MIN_RUN_BYTES)) {
+      spillBuffers();
     }
   }
 
-  /**
-   * A failure is final, since Spark's operators swallow one from {@link #spill} and go on. The part
-   * may have been committed all the same, and then holds fewer records than the buffers soon will.
-   */
-  private void publishPart(boolean isLast) throws IOException {
-    if (failure != null) {
-      throw new IOException("shuffled: an earlier part of the map failed: " + failure, failure);
+  /** A failure leaves the records in memory, since Spark's operators swallow it and go on. */
+  private void spillBuffers() throws IOException {
+    if (buffers.bytes() == 0) {
+      return;
     }
-    try {
-      commitBuffers(isLast);
-    } catch (Throwable thrown) {
-      failure = thrown;
-      throw thrown;
+    long started = System.nanoTime();
+    if (spills == null) {
+      Path path =
+          SparkEnv.get().blockManager().diskBlockManager().createTempLocalBlock()._2().toPath();
+      spills = SpillFile.create(path);
     }
-  }
-
-  private void commitBuffers(boolean isLast) throws IOException {
-    sink.endPart();
-    if (buffers.bytes() > 0) {
-      long started = System.nanoTime();
-      long[] partLengths = new long[lengths.length];
-      Location at = daemon.announce(publish(partLengths, isLast && parts == 0));
-      if (parts++ > 0 && !at.equals(location)) {
-        throw new IOException("the daemon lost its data while map " + mapId + " was writing");
-      }
-      location = at;
-      Arrays.setAll(lengths, partition -> lengths[partition] + partLengths[partition]);
-      metrics.incBytesWritten(Arrays.stream(partLengths).sum());
-      metrics.incWriteTime(System.nanoTime() - started);
-    }
-    metrics.incRecordsWritten(records);
-    records = 0;
-    release();
-  }
-
-  private Location publish(long[] partLengths, boolean isWholeMap) throws IOException {
-    daemon.attach();
     Frames frames = Frames.ofThisApp();
-    Publisher.Content content =
-        publisher -> {
-          FrameOutput output = new FrameOutput(frames, publisher::write);
-          for (int partition = 0; partition < lengths.length; partition++) {
-            if (!buffers.isEmpty(partition)) {
-              partLengths[partition] = output.writeBlock(buffers, partition);
-            }
-          }
-        };
-    long partId = MapLocation.partId(mapId, parts);
     try {
+      context.taskMetrics().incDiskBytesSpilled(spills.addRun(buffers, frames));
+    } finally {
+      frames.recycle();
+    }
+    context.taskMetrics().incMemoryBytesSpilled(buffers.bytes());
+    release();
+    metrics.incWriteTime(System.nanoTime() - started);
+  }
+
+  private Location publish() throws IOException {
+    Frames frames = Frames.ofThisApp();
+    try {
+      Publisher.Content content = publisher -> writeBlocks(frames, publisher::write);
       return daemon
           .client()
-          .publish(daemon.app(), shuffleId, partId, lengths.length, began, content)
+          .publish(daemon.app(), shuffleId, mapId, lengths.length, began, content)
           .getLocation();
     } catch (ShuffledException refused) {
-      // Of two writers of one map, Spark wants the first to stand for both. Parts must never mix.
+      // Of two writers of one map, Spark wants the first to stand for both.
       Output winner = refused.error().getWinner();
-      if (refused.code() == ErrorCode.ERROR_CODE_ALREADY_EXISTS
-          && isWholeMap
-          && winner.getSize() == Arrays.stream(partLengths).sum()) {
+      if (refused.code() == ErrorCode.ERROR_CODE_ALREADY_EXISTS && winner.getSize() == size()) {
         return winner.getLocation();
       }
       throw daemon.explain(refused);
     } finally {
       frames.recycle();
     }
+  }
+
+  private void writeBlocks(Frames frames, FrameOutput.Sink to) throws IOException {
+    FrameOutput output = new FrameOutput(frames, to);
+    for (int partition = 0; partition < lengths.length; partition++) {
+      long spilled = spills == null ? 0 : spills.copyBlock(partition, to);
+      lengths[partition] = spilled + output.writeBlock(buffers, partition);
+    }
+  }
+
+  private long size() {
+    return Arrays.stream(lengths).sum();
   }
 
   private void release() {

@@ -55,8 +55,8 @@ final class PartitionBuffers {
     return (long) pages.size() * PAGE_BYTES;
   }
 
-  boolean isEmpty(int partition) {
-    return firstChunk[partition] == 0;
+  int partitions() {
+    return firstChunk.length;
   }
 
   /** Appends memory that is addressed as {@link Platform} does. */

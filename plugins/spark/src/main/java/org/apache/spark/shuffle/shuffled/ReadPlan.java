@@ -21,14 +21,12 @@ final class ReadPlan {
     final Source source;
     final long id;
     final int index;
-    final int parts;
     int blocks;
 
-    MapEntry(Source source, long id, int index, int parts) {
+    MapEntry(Source source, long id, int index) {
       this.source = source;
       this.id = id;
       this.index = index;
-      this.parts = parts;
     }
   }
 
@@ -62,7 +60,7 @@ final class ReadPlan {
     while (listed.hasNext()) {
       Tuple2<BlockManagerId, ? extends scala.collection.Seq<?>> group = listed.next();
       Source source = byId.computeIfAbsent(group._1().executorId(), id -> new Source(group._1()));
-      addMaps(source, MapLocation.parts(group._1()), group._2().iterator());
+      addMaps(source, group._2().iterator());
     }
     sources = new ArrayList<>(byId.values());
     sources.forEach(source -> source.maps.sort(Comparator.comparingInt(map -> map.index)));
@@ -83,13 +81,13 @@ final class ReadPlan {
 
   // Spark lists each map's blocks together.
   @SuppressWarnings("unchecked")
-  private static void addMaps(Source source, int parts, Iterator<?> blocks) {
+  private static void addMaps(Source source, Iterator<?> blocks) {
     MapEntry map = null;
     while (blocks.hasNext()) {
       Tuple3<BlockId, Object, Object> block = (Tuple3<BlockId, Object, Object>) blocks.next();
       long mapId = ((ShuffleBlockId) block._1()).mapId();
       if (map == null || map.id != mapId) {
-        map = new MapEntry(source, mapId, (Integer) block._3(), parts);
+        map = new MapEntry(source, mapId, (Integer) block._3());
         source.maps.add(map);
       }
       map.blocks++;

@@ -16,8 +16,8 @@ abstract class RecordSink {
   /** The record may be reused once this returns. */
   abstract void write(int partition, Object key, Object value);
 
-  /** Leaves the buffers with bytes that can be read by themselves. Writing may go on afterwards. */
-  void endPart() {}
+  /** No more comes at all. */
+  void end() {}
 
   /** No more comes for this partition. */
   void endPartition(int partition) {}
@@ -37,7 +37,7 @@ abstract class RecordSink {
   private static final class Rows extends RecordSink {
     private final RowFormat format;
     private final PartitionBuffers buffers;
-    private long unreportedBytes;
+    private long dataBytes;
 
     Rows(RowFormat format, PartitionBuffers buffers) {
       this.format = format;
@@ -49,13 +49,12 @@ abstract class RecordSink {
       UnsafeRow row = (UnsafeRow) value;
       buffers.appendSized(
           partition, row.getBaseObject(), row.getBaseOffset(), row.getSizeInBytes());
-      unreportedBytes += row.getSizeInBytes();
+      dataBytes += row.getSizeInBytes();
     }
 
     @Override
-    void endPart() {
-      format.addDataSize(unreportedBytes);
-      unreportedBytes = 0;
+    void end() {
+      format.addDataSize(dataBytes);
     }
   }
 
@@ -83,7 +82,7 @@ abstract class RecordSink {
     }
   }
 
-  /** For the others. Each block of each part is one whole stream. */
+  /** For the others. Each block is one whole stream. */
   private static final class StreamPerPartition extends RecordSink {
     private final SerializerInstance serializer;
     private final PartitionBuffers buffers;
@@ -104,7 +103,7 @@ abstract class RecordSink {
     }
 
     @Override
-    void endPart() {
+    void end() {
       for (int partition = 0; partition < streams.length; partition++) {
         endPartition(partition);
       }

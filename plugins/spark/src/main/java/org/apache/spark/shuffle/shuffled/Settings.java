@@ -75,7 +75,7 @@ final class Settings {
     fallsBack = parse(conf, "fallback", () -> conf.getBoolean(PREFIX + "fallback", false));
     idleTimeout = time(conf, "idleTimeout", "0");
     leaseTimeout = time(conf, "leaseTimeout", "1min");
-    writeBuffer = size(conf, "writeBuffer", "64m");
+    writeBuffer = size(conf, "writeBuffer", "256m");
     require(writeBuffer >= MIN_WRITE_BUFFER, PREFIX + "writeBuffer must be at least 1m");
     bypassThreshold = conf.getInt("spark.shuffle.sort.bypassMergeThreshold", 200);
   }

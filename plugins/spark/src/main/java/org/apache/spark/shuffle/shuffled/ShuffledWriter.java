@@ -58,7 +58,6 @@ final class ShuffledWriter<K, V, C> extends ShuffleWriter<K, V> {
     }
   }
 
-  /** The parts of a failed map stay until the shuffle is removed. No reducer hears of them. */
   @Override
   public Option<MapStatus> stop(boolean success) {
     return Option.apply(success ? status : null);

@@ -36,7 +36,6 @@ class PartitionBuffersTest {
       }
       for (int partition = 0; partition < partitions; partition++) {
         assertArrayEquals(model[partition].toByteArray(), contentOf(buffers, partition));
-        assertEquals(model[partition].size() == 0, buffers.isEmpty(partition));
       }
       buffers.clear();
       assertEquals(0, buffers.bytes());

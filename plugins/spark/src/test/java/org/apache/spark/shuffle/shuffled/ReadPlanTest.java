@@ -19,12 +19,12 @@ class ReadPlanTest {
   private final List<Tuple2<BlockManagerId, scala.collection.Seq<?>>> listed = new ArrayList<>();
 
   /** Lists one block for each index. A map's id is its index plus 100. */
-  private void list(String nodeId, int parts, int... mapIndices) {
+  private void list(String nodeId, int... mapIndices) {
     List<Object> blocks = new ArrayList<>();
     for (int index : mapIndices) {
       blocks.add(new Tuple3<>(new ShuffleBlockId(0, 100 + index, blocks.size()), 1L, index));
     }
-    BlockManagerId at = MapLocation.encode(StagedAgents.at(nodeId), "host", parts);
+    BlockManagerId at = MapLocation.encode(StagedAgents.at(nodeId), "host");
     listed.add(new Tuple2<>(at, JavaConverters.asScalaBuffer(blocks)));
   }
 
@@ -35,21 +35,19 @@ class ReadPlanTest {
   }
 
   @Test
-  void aDaemonsMapsAreOneSourceInTheirOwnOrderWhateverTheirParts() {
-    list("a", 1, 2, 2, 2, 0);
-    list("a", 4, 1, 1);
+  void aDaemonsMapsAreOneSourceInTheirOwnOrder() {
+    list("a", 2, 2, 2, 0);
+    list("a", 1, 1);
     List<ReadPlan.MapEntry> maps = order("a", 0);
     assertEquals(
-        List.of("100: 1 in 1", "101: 2 in 4", "102: 3 in 1"),
-        maps.stream()
-            .map(map -> map.id + ": " + map.blocks + " in " + map.parts)
-            .collect(Collectors.toList()));
+        List.of("100: 1", "101: 2", "102: 3"),
+        maps.stream().map(map -> map.id + ": " + map.blocks).collect(Collectors.toList()));
     assertTrue(maps.stream().allMatch(map -> map.source == maps.get(0).source));
   }
 
   @Test
   void localMapsComeFirstAndReducersStartAtDifferentRemoteDaemons() {
-    List.of("a", "b", "c", "d").forEach(nodeId -> list(nodeId, 1, listed.size()));
+    List.of("a", "b", "c", "d").forEach(nodeId -> list(nodeId, listed.size()));
     Set<String> firstRemotes = new HashSet<>();
     for (int partition = 0; partition < 4; partition++) {
       List<ReadPlan.MapEntry> maps = order("c", partition);

@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 
 import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -15,6 +16,7 @@ import org.apache.spark.serializer.JavaSerializer;
 import org.apache.spark.serializer.KryoSerializer;
 import org.apache.spark.serializer.Serializer;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import scala.Tuple2;
@@ -26,23 +28,31 @@ class RecordsTest {
   // Kryo's records can be read in any order, and Java's only as whole streams.
   @ParameterizedTest
   @ValueSource(booleans = {false, true})
-  void recordsComeBackByPartAndPartition(boolean usesKryo) throws IOException {
+  void recordsComeBackInOrderAcrossSpills(boolean usesKryo, @TempDir Path directory)
+      throws IOException {
     Serializer serializer = usesKryo ? new KryoSerializer(conf) : new JavaSerializer(conf);
     int partitions = 3;
     PartitionBuffers buffers = new PartitionBuffers(partitions);
     RecordSink sink = RecordSink.of(serializer, buffers, partitions);
     Map<Integer, List<Tuple2<Object, Object>>> byBlock = new TreeMap<>();
-    for (int part = 0; part < 2; part++) {
+    SpillFile spills = SpillFile.create(directory.resolve("spill"));
+    for (int run = 0; run < 2; run++) {
       for (int key = 0; key < 300; key++) {
-        String value = key == 5 ? null : ("é" + part).repeat(key == 7 ? 50_000 : key);
+        String value = key == 5 ? null : ("é" + run).repeat(key == 7 ? 50_000 : key);
         sink.write(key % partitions, key, value);
         byBlock
-            .computeIfAbsent(part * partitions + key % partitions, block -> new ArrayList<>())
+            .computeIfAbsent(key % partitions, block -> new ArrayList<>())
             .add(new Tuple2<>(key, value));
       }
-      sink.endPart();
-      stored.write(buffers, partitions);
+      if (run == 1) {
+        sink.end();
+      }
+      spills.addRun(buffers, stored.frames());
+      buffers.clear();
     }
+    stored.write(spills, partitions);
+    spills.close();
+    assertEquals(partitions, stored.blocks.size());
     sink.close();
     assertEquals(0, buffers.bytes());
 

@@ -7,7 +7,6 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Deque;
 import java.util.List;
 import org.apache.spark.SparkConf;
@@ -19,6 +18,7 @@ import scala.Option;
 /** Blocks in memory, written and read with the plugin's frames. */
 final class StoredBlocks {
   final List<byte[]> blocks = new ArrayList<>();
+  private final ByteArrayOutputStream block = new ByteArrayOutputStream();
   private final SparkConf conf = new SparkConf(false);
   private final SerializerManager encryption;
 
@@ -33,29 +33,38 @@ final class StoredBlocks {
     encryption = new SerializerManager(new JavaSerializer(conf), conf, key);
   }
 
-  /** Writes them as one part of a map. */
+  /** Writes them as one map's output. */
   void write(byte[]... contents) throws IOException {
     PartitionBuffers buffers = new PartitionBuffers(contents.length);
     for (int at = 0; at < contents.length; at++) {
       buffers.append(at, contents[at], Platform.BYTE_ARRAY_OFFSET, contents[at].length);
     }
-    write(buffers, contents.length);
-  }
-
-  void write(PartitionBuffers buffers, int partitions) throws IOException {
-    ByteArrayOutputStream[] stored = new ByteArrayOutputStream[partitions];
-    Arrays.setAll(stored, partition -> new ByteArrayOutputStream());
     Frames frames = frames();
-    FrameOutput output =
-        new FrameOutput(frames, (to, bytes, at, length) -> stored[to].write(bytes, at, length));
-    for (int partition = 0; partition < partitions; partition++) {
-      if (!buffers.isEmpty(partition)) {
-        assertEquals(output.writeBlock(buffers, partition), stored[partition].size());
-        blocks.add(stored[partition].toByteArray());
-      }
+    FrameOutput output = new FrameOutput(frames, this::append);
+    for (int partition = 0; partition < contents.length; partition++) {
+      assertEquals(output.writeBlock(buffers, partition), endBlock());
     }
     frames.recycle();
     buffers.clear();
+  }
+
+  void write(SpillFile spills, int partitions) throws IOException {
+    for (int partition = 0; partition < partitions; partition++) {
+      assertEquals(spills.copyBlock(partition, this::append), endBlock());
+    }
+  }
+
+  private void append(int partition, byte[] bytes, int offset, int length) {
+    block.write(bytes, offset, length);
+  }
+
+  private int endBlock() {
+    int size = block.size();
+    if (size > 0) {
+      blocks.add(block.toByteArray());
+    }
+    block.reset();
+    return size;
   }
 
   FrameInput read(int chunkBytes, boolean stopsAtBlocks) {
@@ -90,7 +99,11 @@ final class StoredBlocks {
     return new FrameInput(chunks, frames(), stopsAtBlocks);
   }
 
-  private Frames frames() {
-    return new Frames(Codec.of(conf), encryption);
+  Frames frames() {
+    return frames(Codec.of(conf));
+  }
+
+  Frames frames(Codec codec) {
+    return new Frames(codec, encryption);
   }
 }
