@@ -28,9 +28,10 @@ Status measure_fetch(const Workload& workload, const Bench& bench, const Client&
   // The first pass pays for connecting, and for faulting in the mappings and the window.
   const auto first = workload.fetch(client, source, {}, name + ", first pass");
   SHUFFLED_TRY(first);
+  report.phases.emplace_back(name + ", first pass", *first);
+  if (bench.once) return {};
   const auto steady = workload.fetch(client, source, bench.duration, name);
   SHUFFLED_TRY(steady);
-  report.phases.emplace_back(name + ", first pass", *first);
   report.phases.emplace_back(name, *steady);
   return {};
 }
@@ -54,15 +55,19 @@ Status measure_remote(const Workload& workload, const Bench& bench, const Client
 Status measure_with_own_data(const Workload& workload, const Bench& bench, const Client& reader,
                              const Client& source, Report& report) {
   // The first pass pays for the window, and for pages that the machine has not used lately.
-  SHUFFLED_TRY(workload.publish(source));
-  SHUFFLED_TRY(workload.remove(source));
+  if (!bench.once) {
+    SHUFFLED_TRY(workload.publish(source));
+    SHUFFLED_TRY(workload.remove(source));
+  }
   const auto published = workload.publish(source);
   SHUFFLED_TRY(published);
   report.phases.emplace_back("publish", *published);
+  if (bench.once && bench.keep) return {};
   if (!bench.source_socket.empty()) {
     const auto status = source.status();
     SHUFFLED_TRY(status);
     SHUFFLED_TRY(measure_remote(workload, bench, reader, from_proto(status->location()), report));
+    if (bench.once) return {};
   }
   return measure_fetch(workload, bench, source, Location(), "local fetch", report);
 }

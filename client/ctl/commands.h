@@ -91,6 +91,10 @@ struct Bench {
   std::uint32_t threads = 4;
   bool random = false;
   std::chrono::milliseconds duration = std::chrono::seconds(2);
+  // No warm-up and no second pass, so that nothing is in a cache that was not there before.
+  bool once = false;
+  // 0 means that the one pass is always finished.
+  std::chrono::milliseconds stop_after{};
   std::string source_socket;
   std::string from;
   bool keep = false;

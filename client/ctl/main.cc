@@ -205,8 +205,14 @@ class CommandLine {
     add_parsed(command, "--threads", bench_.threads, number<std::uint32_t>(1, 1024), "N",
                "Threads (4)");
     command.add_flag("--random", bench_.random, "Ask for partitions and maps in random order");
-    add_parsed(command, "--seconds", bench_.duration, parse_duration, "SECONDS",
-               "How long to fetch for, after the first pass (2)");
+    auto* seconds = add_parsed(command, "--seconds", bench_.duration, parse_duration, "SECONDS",
+                               "How long to fetch for, after the first pass (2)");
+    auto* once =
+        command.add_flag("--once", bench_.once, "Publish once and fetch once, with no warm-up")
+            ->excludes(seconds);
+    add_parsed(command, "--stop-after", bench_.stop_after, parse_duration, "SECONDS",
+               "Start no more requests after this long")
+        ->needs(once);
     auto* source = command
                        .add_option("--source-socket", bench_.source_socket,
                                    "Publish to this second daemon on this host, and fetch from it")

@@ -93,35 +93,42 @@ Result<Measurement> Workload::fetch(const client::Client& client, const Location
 
   Progress progress(label, at_least.count() == 0 ? size() : 0);
   const Clock::time_point until = Clock::now() + at_least;
+  const Clock::time_point stop =
+      bench_.stop_after.count() == 0 ? Clock::time_point::max() : Clock::now() + bench_.stop_after;
   std::atomic<std::uint64_t> next_request = 0;
   return measure(bench_.threads, progress, [&]() -> Status {
-    std::deque<std::unique_ptr<client::Fetcher>> in_flight;
+    std::deque<std::pair<std::uint32_t, std::unique_ptr<client::Fetcher>>> in_flight;
     for (;;) {
       while (in_flight.size() < bench_.in_flight) {
         const std::uint64_t request = next_request++;
         if (request >= partitions_ && Clock::now() >= until) break;
-        auto fetcher = client.fetch({app_,
-                                     kShuffle,
-                                     PartitionRange::only(partitions[request % partitions_]),
-                                     {{source, maps}}});
+        if (request > 0 && Clock::now() >= stop) break;
+        const std::uint32_t partition = partitions[request % partitions_];
+        auto fetcher =
+            client.fetch({app_, kShuffle, PartitionRange::only(partition), {{source, maps}}});
         SHUFFLED_TRY(fetcher);
-        in_flight.push_back(std::move(*fetcher));
+        in_flight.emplace_back(partition, std::move(*fetcher));
       }
       if (in_flight.empty()) return {};
-      SHUFFLED_TRY(read_request(*in_flight.front()));
+      SHUFFLED_TRY(read_request(*in_flight.front().second, maps, in_flight.front().first));
       in_flight.pop_front();
       progress.add(maps_ * bench_.block_size);
     }
   });
 }
 
-Status Workload::read_request(client::Fetcher& fetcher) const {
+Status Workload::read_request(client::Fetcher& fetcher, std::span<const MapId> maps,
+                              std::uint32_t partition) const {
   std::uint64_t blocks = 0;
   for (;;) {
     const auto next = fetcher.next();
     SHUFFLED_TRY(next);
     if (*next == nullptr) break;
     const client::Chunk& chunk = **next;
+    if (blocks == maps.size() || chunk.map != maps[blocks] || chunk.partition != partition) {
+      return fail(Code::kDataLoss, "partition {} of map {} came out of turn", chunk.partition,
+                  chunk.map.value());
+    }
     const std::uint64_t stamp = stamp_of(chunk.map.value(), chunk.partition);
     const bool has_right_size =
         !chunk.ends_block || chunk.offset + chunk.data.size() == bench_.block_size;

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "client/ctl/commands.h"
@@ -26,13 +27,15 @@ class Workload {
   Result<Measurement> publish(const client::Client& client) const;
   Result<client::Removal> remove(const client::Client& client) const { return client.remove(app_); }
 
-  // Fetches every block, again and again until `at_least` has passed. Besides the checksums that
-  // the client verifies, each block must have its size and carry its own map and partition.
+  // Fetches every block, again and again until `at_least` has passed, but starts no request after
+  // the bench's `stop_after`. Besides the checksums that the client verifies, each block must come
+  // in its turn, have its size, and carry its own map and partition.
   Result<Measurement> fetch(const client::Client& client, const Location& source,
                             std::chrono::milliseconds at_least, const std::string& label) const;
 
  private:
-  Status read_request(client::Fetcher& fetcher) const;
+  Status read_request(client::Fetcher& fetcher, std::span<const MapId> maps,
+                      std::uint32_t partition) const;
 
   Bench bench_;
   client::App app_;

@@ -3,7 +3,8 @@
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,27 +34,36 @@ def resident_megabytes(pids: Iterable[int]) -> float:
 
 
 @contextmanager
-def metered(pids: Sequence[int], gigabytes: float = 0) -> Iterator[Run]:
-    run, is_done = Run(gigabytes=gigabytes), threading.Event()
-
-    def sample() -> None:
-        run.peak_megabytes = max(run.peak_megabytes, resident_megabytes(pids))
+def sampling(sample: Callable[[], None]) -> Iterator[None]:
+    """Calls it ten times a second, and once more at the end."""
+    is_done = threading.Event()
 
     def watch() -> None:
         while not is_done.wait(_SAMPLE_SECONDS):
             sample()
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
+    with ThreadPoolExecutor(1) as pool:
+        watcher = pool.submit(watch)
+        try:
+            yield
+        finally:
+            is_done.set()
+        watcher.result()
+    sample()
+
+
+@contextmanager
+def metered(pids: Sequence[int], gigabytes: float = 0) -> Iterator[Run]:
+    run = Run(gigabytes=gigabytes)
+
+    def sample() -> None:
+        run.peak_megabytes = max(run.peak_megabytes, resident_megabytes(pids))
+
+    with sampling(sample):
         spent, started = sum(map(cpu_seconds, pids)), time.perf_counter()
         yield run
         run.seconds = run.seconds or time.perf_counter() - started
         run.cpu_seconds = sum(map(cpu_seconds, pids)) - spent
-    finally:
-        is_done.set()
-        watcher.join()
-    sample()
 
 
 def cost_rows(case: str, baseline: str, ours: Sequence[Run], theirs: Sequence[Run]) -> list[Row]:

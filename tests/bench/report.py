@@ -42,6 +42,10 @@ def compare(
     return Row(case, baseline, unit, rounded(our), rounded(their), rounded(ratio), *spreads)
 
 
+def within(case: str, limit: str, unit: str, figure: float, most: float) -> Row:
+    return Row(case, limit, unit, rounded(figure), rounded(most), rounded(most / figure))
+
+
 def options(
     suite: str, description: str | None, rounds: int = 5, quick_rounds: int = 1
 ) -> argparse.ArgumentParser:

@@ -12,7 +12,7 @@ import shuffled_client
 from shuffled_client import Location, Output
 from tests.bench.meter import metered
 from tests.bench.page_cache import evict
-from tests.bench.report import Row, compare, options, progress, report, rounded
+from tests.bench.report import Row, compare, options, progress, report, within
 from tools.chaos.usage import descriptors
 from tools.cluster import CommandError, Daemon, cluster
 
@@ -32,10 +32,6 @@ LIMITS = {
     "descriptors": ("descriptors", "the unit's limit", 1_048_576),
     "connecting": ("s", "the default retry time", 30),
 }
-
-
-def within(case: str, limit: str, unit: str, figure: float, most: float) -> Row:
-    return Row(case, limit, unit, rounded(figure), rounded(most), rounded(most / figure))
 
 
 def check_stamps(daemon: Daemon, partition: int) -> None:

@@ -4,7 +4,7 @@ import os
 import statistics
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +29,7 @@ COLD_SHAPE = "4 KiB"
 # Our reducer threads, and its connections. Each side is judged by the one that suits it best.
 WIDTHS = (1, 4)
 WARM_UP_MILLISECONDS, RUN_MILLISECONDS = 3500, 1500
+COLD_MILLISECONDS = 60_000
 
 
 class Jvm:
@@ -51,14 +52,14 @@ class Jvm:
 
 
 @contextmanager
-def jvm(work: Path, main: str, *words: object) -> Iterator[Jvm]:
+def jvm(work: Path, main: str, *words: object, flags: Sequence[str] = ()) -> Iterator[Jvm]:
     spark = Spark(NEWEST)
     classes = spark.compile(sorted(Path(__file__).parent.glob("java/*.java")), [spark.plugin_jar])
     settings = spark.environment(work)["SPARK_CONF_DIR"]
     path = [classes, settings, spark.plugin_jar, spark.home / "jars" / "*"]
     # What Spark's launcher gives its JVMs, for Netty's direct buffers.
     opens = [f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in ("java.nio", "sun.nio.ch")]
-    flags = [*opens, "-Dio.netty.tryReflectionSetAccessible=true", "-Xmx1g"]
+    flags = [*opens, "-Dio.netty.tryReflectionSetAccessible=true", "-Xmx1g", *flags]
     command = [spark.java_home / "bin" / "java", *flags, "-cp", os.pathsep.join(map(str, path))]
     log = work / f"{main}.log"
     with ExitStack() as stack:
@@ -81,9 +82,9 @@ class Side:
     # The source is last.
     servers: list[Jvm] | list[Daemon]
 
-    def fetch(self, shuffle: int, width: int, milliseconds: int) -> Run:
+    def fetch(self, shuffle: int, width: int, milliseconds: int, verb: str = "fetch") -> Run:
         with metered([self.reader.pid, *(server.pid for server in self.servers)]) as run:
-            size, seconds = self.reader.ask("fetch", shuffle, width, milliseconds)
+            size, seconds = self.reader.ask(verb, shuffle, width, milliseconds)
             run.gigabytes, run.seconds = int(size) / 1e9, float(seconds)
         return run
 
@@ -114,7 +115,7 @@ def measure_cold(work: Path, sides: list[Side], source: Daemon, rounds: int, run
             sides[0].fetch(len(SHAPES), 4, 100)
             for who, side in enumerate(sides):
                 before = bytes_read_from_disk(side.servers[-1].pid)
-                run = side.fetch(list(SHAPES).index(COLD_SHAPE), width, 0)
+                run = side.fetch(list(SHAPES).index(COLD_SHAPE), width, COLD_MILLISECONDS, "pass")
                 if bytes_read_from_disk(side.servers[-1].pid) - before < 0.9e9 * run.gigabytes:
                     raise CommandError("the blocks stayed in memory; set TMPDIR to a disk")
                 runs[f"{COLD_SHAPE}, cold", who, width].append(run)

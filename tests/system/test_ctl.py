@@ -135,6 +135,7 @@ def test_failures_exit_1_and_name_the_cause(start, put, get, refused, work):
         ("put --app a --shuffle 0 --map 0", "FILE is required"),
         ("rm", "--app"),
         ("bench --block-size 0", "--block-size"),
+        ("bench --stop-after 1", "requires --once"),
     ],
 )
 def test_wrong_usage_exits_2(daemon, refused, words, cause):
@@ -154,6 +155,18 @@ def test_bench_measures_a_pair_on_one_host_or_in_two_steps(start, refused):
     assert "--keep" in refused(reader.command("bench", *shape, "--from", source.address))
     source.ctl("bench", *shape, "--keep")
     assert b"remote fetch" in reader.ctl("bench", *shape, "--from", source.address)
+
+
+def test_bench_once_moves_each_block_once(start):
+    reader, source = start(), start()
+    once = ["bench", "--block-size", "4k", "--blocks", 4000, "--maps", 4, "--once"]
+    fetch = [*once, "--from", source.address, "--random"]
+    assert [phase["name"] for phase in source.json(*once, "--keep")["phases"]] == ["publish"]
+    assert [phase["bytes"] for phase in reader.json(*fetch)["phases"]] == [16_384_000]
+    assert source.json("status")["traffic"]["served_bytes"] == 16_384_000
+
+    (stopped,) = reader.json(*fetch, "--stop-after", 0.001)["phases"]
+    assert 0 < stopped["bytes"] < 16_384_000
 
 
 def test_long_work_shows_progress_on_a_terminal_only(daemon):

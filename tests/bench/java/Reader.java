@@ -13,9 +13,10 @@ import java.util.function.IntSupplier;
  * <pre>
  *   store BLOCK_BYTES MAPS PARTITIONS        prints the new shuffle's id
  *   fetch SHUFFLE WIDTH MILLISECONDS         prints the bytes and the seconds
+ *   pass SHUFFLE WIDTH MILLISECONDS          likewise, but ends early at the last partition
  * </pre>
  *
- * <p>A request takes one partition of every map. With 0 milliseconds, each is fetched once.
+ * <p>A request takes one partition of every map.
  */
 abstract class Reader {
   abstract void store(Shape shape) throws Exception;
@@ -45,10 +46,11 @@ abstract class Reader {
       long started = System.nanoTime();
       long end = started + numbers[2] * 1_000_000L;
       AtomicInteger once = new AtomicInteger();
-      IntSupplier next =
-          numbers[2] == 0
+      IntSupplier order =
+          line.startsWith("pass")
               ? () -> below(once.getAndIncrement(), shape.partitions)
-              : () -> System.nanoTime() < end ? turn.getAndIncrement() % shape.partitions : -1;
+              : () -> turn.getAndIncrement() % shape.partitions;
+      IntSupplier next = () -> System.nanoTime() < end ? order.getAsInt() : -1;
       long bytes = fetch(shape, numbers[1], next);
       System.out.println(bytes + " " + (System.nanoTime() - started) / 1e9);
     }
