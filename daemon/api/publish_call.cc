@@ -103,7 +103,10 @@ class Publish {
         co_return fail(Code::kInvalidArgument,
                        "a publish has exactly one Begin, in its first request");
       }
-      if (is_first) SHUFFLED_CO_TRY(begin(request.begin()));
+      if (is_first) {
+        SHUFFLED_CO_TRY(begin(request.begin()));
+        co_await node_.plane.merger->keep_pace(stream_.loop(), writer_->shuffle());
+      }
       if (request.has_append() || request.has_commit()) {
         const Status stored = co_await store(std::exchange(request, {}));
         if (!stored || !writer_) co_return stored;

@@ -37,6 +37,7 @@ void describe_counters(const Counters& counters, v1::GetStatusResponse& response
   traffic.set_fetched_remote_bytes(counters.fetched_remote_bytes);
   traffic.set_served_bytes(counters.served_bytes);
   traffic.set_spliced_bytes(counters.spliced_bytes);
+  traffic.set_merged_bytes(counters.merged_bytes);
   traffic.set_window_bytes(counters.window_bytes);
   traffic.set_inline_bytes(counters.inline_bytes);
   v1::GetStatusResponse::Failed& failed = *response.mutable_failed();

@@ -31,6 +31,7 @@ struct Counters {
   Counter fetched_remote_bytes;
   Counter served_bytes;
   Counter spliced_bytes;
+  Counter merged_bytes;
   Counter window_bytes;
   Counter inline_bytes;
 
@@ -41,6 +42,8 @@ struct Counters {
   Stage waiting_for_send_buffer;
   Stage sending;
   Stage held_by_reader;
+  Stage merging;
+  Stage waiting_for_merge;
 };
 
 }  // namespace shuffled

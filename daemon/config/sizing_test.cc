@@ -1,3 +1,4 @@
+#include "daemon/base/cgroups.h"
 #include "daemon/config/config.h"
 #include "tests/support/testing.h"
 
@@ -77,6 +78,20 @@ TEST_CASE_METHOD(Cgroups, "the lowest limit on the way to a version 2 cgroup cou
   put("sys/fs/cgroup/other/memory.max", "1000\n");
   CHECK(capacity().memory_limit == 2000);
   CHECK(capacity().cores == 1);
+}
+
+TEST_CASE_METHOD(Cgroups, "the page cache has the room that other memory leaves under every limit") {
+  put("proc/meminfo", "MemTotal:       900 kB\nMemFree:  1 kB\nMemAvailable:    500 kB\n");
+  CHECK(page_cache_room(root / "") == 500 * kKiB);
+  put("proc/self/cgroup", "5:memory:/job\n0::/pod\n");
+  put("sys/fs/cgroup/pod/memory.max", "9000\n");
+  put("sys/fs/cgroup/pod/memory.current", "8000\n");
+  put("sys/fs/cgroup/pod/memory.stat", "file 5000\ninactive_file 1000\nactive_file 2000\n");
+  CHECK(page_cache_room(root / "") == 4000);
+  put("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "3000\n");
+  put("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "2500\n");
+  put("sys/fs/cgroup/memory/job/memory.stat", "active_file 1\ntotal_active_file 700\n");
+  CHECK(page_cache_room(root / "") == 1200);
 }
 
 TEST_CASE_METHOD(Cgroups, "a version 1 container sees its own cgroup as the root") {

@@ -43,6 +43,8 @@ void add_clients(Exposition& out, const Counters& counters) {
       .add(counters.served_bytes);
   out.counter("shuffled_spliced_bytes_total", "Of the served bytes, those sent with no copy.")
       .add(counters.spliced_bytes);
+  out.counter("shuffled_merged_bytes_total", "Block bytes rewritten in the order of partitions.")
+      .add(counters.merged_bytes);
   out.counter("shuffled_client_bytes_total", "Published and fetched bytes, by how they passed.")
       .add(counters.window_bytes, {{"path", "window"}})
       .add(counters.inline_bytes, {{"path", "inline"}});
@@ -105,6 +107,8 @@ void add_stages(Exposition& out, const Node& node) {
   add("send_buffer", node.counters.waiting_for_send_buffer);
   add("send", node.counters.sending);
   add("reader", node.counters.held_by_reader);
+  add("merge", node.counters.merging);
+  add("merge_wait", node.counters.waiting_for_merge);
 }
 
 void add_budgets(Exposition& out, const v1::GetStatusResponse& status, Accounts& accounts) {

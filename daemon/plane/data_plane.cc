@@ -35,6 +35,7 @@ Status DataPlane::listen(Listening listening) {
 }
 
 void DataPlane::start() {
+  merger.emplace(*store, loops, disk, counters);
   peers.emplace(PeerClient::Parts{loops, door_.get(), rails, peer_table, peer_limits,
                                   store->directories().identity()},
                 self_, options.peer_timeouts);
@@ -50,6 +51,7 @@ void DataPlane::tick() {
   disk.readers.watch(static_cast<int>(patience));
   disk.writers.watch(static_cast<int>(patience));
   if (sweeps == 0) loops[0].spawn(sweep(std::make_unique<Counted>(sweeps)));
+  merger->wake();
 }
 
 // One that hangs is followed by another, which leaves that disk out.
@@ -73,12 +75,14 @@ void DataPlane::sync(const std::function<void()>& on_tick) {
 void DataPlane::hang_up() {
   if (door_) door_->stop_accepting();
   if (peers) peers->stop();
+  if (merger) merger->stop();
 }
 
 void DataPlane::finish() {
   if (server_) server_->stop();
   rails.stop();
   wait_for_zero(sweeps);
+  if (merger) merger->wait();
   wait_for_zero(counters.open_complaints);
   disk.readers.wait_until_idle();
   disk.writers.wait_until_idle();

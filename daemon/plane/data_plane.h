@@ -7,6 +7,7 @@
 
 #include "daemon/peer/peer_client.h"
 #include "daemon/peer/peer_server.h"
+#include "daemon/plane/merger.h"
 
 namespace shuffled {
 
@@ -65,6 +66,7 @@ class DataPlane {
   Loops loops;
   DiskThreads disk;
   std::optional<PeerClient> peers;
+  std::optional<Merger> merger;
 
  private:
   Task<> sweep(std::unique_ptr<Counted> counted);

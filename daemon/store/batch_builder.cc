@@ -33,10 +33,10 @@ void BatchBuilder::add(std::uint32_t map_index, const format::IndexEntry& piece,
                        const Segment& segment, Bytes mapped) {
   // A step must stay short, or a slow disk would be taken for a hung one.
   const std::size_t longest_run = splices_ != nullptr ? kMiB : kMaxPieceBytes;
-  if (run_.size == 0 || run_.map_index != map_index || run_.size >= longest_run ||
+  if (run_.size == 0 || run_.segment != &segment || run_.size >= longest_run ||
       run_.file_offset + run_.size != piece.file_offset) {
     end_run();
-    run_ = {map_index, &segment, mapped, piece.file_offset};
+    run_ = {rows_.size(), &segment, mapped, piece.file_offset};
   }
   rows_.push_back({map_index, piece.partition, piece.length, piece.data_checksum});
   run_.size += piece.length;
@@ -44,12 +44,12 @@ void BatchBuilder::add(std::uint32_t map_index, const format::IndexEntry& piece,
 }
 
 void BatchBuilder::take_back(std::uint32_t map_index) {
-  if (run_.map_index >= map_index) run_ = {};
-  end_run();
-  while (!copies_.empty() && map_of_copy_[copies_.size() - 1] >= map_index) copies_.pop_back();
   for (; !rows_.empty() && rows_.back().map_index >= map_index; rows_.pop_back()) {
     size_ -= rows_.back().length;
+    run_.size -= std::min<std::size_t>(run_.size, rows_.back().length);
   }
+  while (!copies_.empty() && map_of_copy_[copies_.size() - 1] >= map_index) copies_.pop_back();
+  end_run();
   if (splices_ != nullptr) splices_->cut_at(size_);
 }
 
@@ -69,19 +69,29 @@ BatchLayout BatchBuilder::finish(const Cursor& next) {
 }
 
 void BatchBuilder::end_run() {
-  Run run = std::exchange(run_, {});
+  const Run run = std::exchange(run_, {});
+  const std::size_t start = size_ - run.size;
+  std::size_t moved = 0;
   if (splices_ != nullptr && run.size >= kSmallestSplice) {
     next_step_waits_on(&run.segment->health());
-    const std::size_t taken =
-        splices_->add(size_ - run.size, file_of(*run.segment), run.file_offset, run.size);
-    run.file_offset += taken;
-    run.size -= taken;
+    moved = splices_->add(start, file_of(*run.segment), run.file_offset, run.size);
   }
-  if (run.size == 0) return;
-  map_of_copy_[copies_.size()] = run.map_index;
-  copies_.push_back({&into_[size_ - run.size], run.mapped.subspan(run.file_offset, run.size),
-                     &run.segment->health()});
-  copied_ += run.size;
+  copied_ += run.size - moved;
+  // A copy for each map, so that a bad sector is not blamed on another.
+  for (std::size_t row = run.first_row, end = 0; moved < run.size; ++row) {
+    end += rows_[row].length;
+    const std::uint32_t map_index = rows_[row].map_index;
+    if (end <= moved || (end < run.size && rows_[row + 1].map_index == map_index)) continue;
+    add_copy(map_index, {&into_[start + moved],
+                         run.mapped.subspan(run.file_offset + moved, end - moved),
+                         &run.segment->health()});
+    moved = end;
+  }
+}
+
+void BatchBuilder::add_copy(std::uint32_t map_index, const MappedCopy& copy) {
+  map_of_copy_[copies_.size()] = map_index;
+  copies_.push_back(copy);
   if (copies_.size() == kCopiesAtOnce) make_copies();
 }
 

@@ -38,9 +38,9 @@ class BatchBuilder {
  private:
   static constexpr std::size_t kCopiesAtOnce = 32;
 
-  // One map's pieces that lie back to back in their file. It ends where the batch so far does.
+  // Pieces that lie back to back in their file. It ends where the batch so far does.
   struct Run {
-    std::uint32_t map_index = 0;
+    std::size_t first_row = 0;
     const Segment* segment = nullptr;
     Bytes mapped;
     std::uint64_t file_offset = 0;
@@ -48,6 +48,7 @@ class BatchBuilder {
   };
 
   void end_run();
+  void add_copy(std::uint32_t map_index, const MappedCopy& copy);
   void make_copies();
   const Descriptor& file_of(const Segment& segment);
 

@@ -147,12 +147,12 @@ TEST_CASE("data from a newer format is refused, and left as it is") {
   format::SegmentHeader header{};
   must(read_full(must(open_file(segment, O_RDONLY)).get(),
                  std::as_writable_bytes(std::span(&header, 1))));
-  header.version = format::kVersion + 1;
+  header.version = format::kMergedVersion + 1;
   header.own_checksum = format::record_checksum(header, format::kHeaderSeed);
   must(write_at(must(open_file(segment, O_WRONLY)), format::bytes_of_record(header), 0));
   const std::string before = must(read_file(segment));
   check_error(error_of(Store::open(test.options, test.budget)), Code::kFailedPrecondition,
-              "format version 2");
+              "format version 3");
   CHECK((must(read_file(segment)) == before));
 
   write_file(test.options.directories[0] / "node.json", R"({"format": 9})");

@@ -15,8 +15,9 @@ namespace shuffled::format {
 
 static_assert(std::endian::native == std::endian::little);
 
-// Covers segment files and each data directory's node.json.
+// Of each data directory's node.json, and of segments that are appended to.
 inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kMergedVersion = 2;
 inline constexpr std::array<char, 8> kMagic{'S', 'H', 'U', 'F', 'S', 'E', 'G', '\n'};
 
 using CommitToken = std::array<std::byte, 16>;
@@ -77,6 +78,47 @@ struct Preamble {
 };
 static_assert(sizeof(Preamble) == kDataStart);
 
+// Follows a merged segment's header. Writing it is the switch from the sources to that segment.
+// After it come each output's commit record, the sources' ids, and each partition's record.
+struct MergeRecord {
+  std::uint64_t file_size;
+  std::uint32_t output_count;
+  std::uint32_t source_count;
+  std::uint32_t partition_count;
+  std::uint32_t sources_checksum;
+  std::array<std::byte, 36> reserved;
+  std::uint32_t own_checksum;
+
+  static constexpr std::uint64_t kCommitsOffset = sizeof(SegmentHeader) + sizeof(CommitRecord);
+  std::uint64_t sources_offset() const {
+    return kCommitsOffset + std::uint64_t{output_count} * sizeof(CommitRecord);
+  }
+  std::uint64_t partitions_offset() const {
+    return sources_offset() + std::uint64_t{source_count} * sizeof(std::uint64_t);
+  }
+};
+static_assert(sizeof(MergeRecord) == sizeof(CommitRecord));
+
+// A merged partition is stored as an output is: its pieces, and then their index. There, an entry's
+// `partition` holds the place of the piece's output among the commit records.
+struct PartitionRecord {
+  std::uint64_t start;
+  std::uint64_t index_offset;
+  std::uint64_t piece_count;
+  std::uint32_t reserved;
+  std::uint32_t own_checksum;
+};
+static_assert(sizeof(PartitionRecord) == 32);
+
+inline constexpr std::uint32_t kMostMergedOutputs = 16384;
+inline constexpr std::uint32_t kMostMergedSources = 256;
+// Keeps the arithmetic on offsets from overflowing, whatever wrote the file.
+inline constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 45;
+
+constexpr std::uint64_t aligned(std::uint64_t offset, std::uint64_t unit) {
+  return (offset + unit - 1) / unit * unit;
+}
+
 template <typename Record>
 Bytes bytes_of_record(const Record& record) {
   static_assert(std::has_unique_object_representations_v<Record>);
@@ -105,13 +147,20 @@ inline std::uint32_t seed_of(std::uint64_t segment_id, std::uint64_t slot_or_map
   return checksum_of_words(bytes_of_record(std::array{segment_id, slot_or_map_id}), 0);
 }
 
+// A merge record's. A partition record's adds the partition and 1.
+inline std::uint32_t merge_seed_of(std::uint64_t segment_id) {
+  return seed_of(segment_id, UINT64_MAX);
+}
+
 // Clients keep it, so it must stay the same in every release.
 inline std::uint64_t commit_id_of(const CommitRecord& record) {
   const auto [first, second] = std::bit_cast<std::array<std::uint64_t, 2>>(record.token);
   return (first ^ second ^ record.unix_nanoseconds) | std::uint64_t{1} << 63;
 }
 
-inline std::uint64_t end_of(const CommitRecord& record) {
+// Of an output or a merged partition.
+template <typename Record>
+std::uint64_t end_of(const Record& record) {
   return record.index_offset + record.piece_count * sizeof(IndexEntry);
 }
 

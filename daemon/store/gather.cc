@@ -6,8 +6,8 @@
 
 #include "common/clock.h"
 #include "daemon/store/batch_builder.h"
-#include "daemon/store/output_reader.h"
 #include "daemon/store/read_ahead.h"
+#include "daemon/store/merged_reader.h"
 
 namespace shuffled {
 namespace {
@@ -20,6 +20,7 @@ constexpr std::chrono::milliseconds kLongestTurn{500};
 constexpr std::chrono::microseconds kSlowGroup{100};
 // Enough reads at once to keep any disk busy.
 constexpr std::size_t kOutputsReadAhead = 8 * kGroupSize;
+constexpr std::uint64_t kMergedBytesAhead = 4 * kMiB;
 
 class Gatherer {
  public:
@@ -51,28 +52,25 @@ class Gatherer {
         batch_.use_all_room();
       }
     }
+    // If an output fails midway, its pieces are taken back: the cursor cannot say whether a block
+    // has ended without the index entry that follows it.
+    if (!outcome) batch_.take_back(next_.map_index);
+    if (const std::optional<std::uint32_t> failed = batch_.settle()) {
+      next_ = start_of(*failed);
+      outcome = unreadable(shuffle_.find(MapId{next_map_id()}));
+    }
     if (!outcome && batch_.is_empty()) return blame_output(outcome.error());
     return batch_.finish(next_);
   }
 
  private:
   Status gather_group(std::span<const std::uint64_t> map_ids) {
-    const std::uint32_t first_map = next_.map_index;
     look_up(map_ids);
-    Status outcome;
-    for (std::size_t i = 0; i < map_ids.size(); ++i) {
-      outcome = gather_output(group_[i], mappings_[i], likely_[i]);
-      if (!outcome || full_) break;
-      next_ = start_of(next_.map_index + 1);
+    for (std::size_t i = 0; i < map_ids.size() && !full_; ++i) {
+      SHUFFLED_TRY(gather_output(group_[i], mappings_[i], likely_[i]));
+      if (!full_) next_ = start_of(next_.map_index + 1);
     }
-    // If an output fails midway, its pieces are taken back: the cursor cannot say whether a block
-    // has ended without the index entry that follows it.
-    if (!outcome) batch_.take_back(next_.map_index);
-    if (const std::optional<std::uint32_t> failed = batch_.settle()) {
-      next_ = start_of(*failed);
-      return unreadable(group_[*failed - first_map]);
-    }
-    return outcome;
+    return {};
   }
 
   void look_up(std::span<const std::uint64_t> map_ids) {
@@ -82,7 +80,7 @@ class Gatherer {
     for (std::size_t i = 0; i < count; ++i) {
       mappings_[i] = mapped_already(group_[i]);
       likely_[i].count = 0;
-      if (mappings_[i].empty()) continue;
+      if (mappings_[i].empty() || group_[i].segment->merge) continue;
       copies[i] = likely_[i].aim_at(group_[i], mappings_[i], selection_.partitions.begin);
     }
     for (std::size_t i = guarded_copies(std::span(copies).first(count)); i < count; ++i) {
@@ -99,19 +97,26 @@ class Gatherer {
     std::vector<StoredOutput> found(map_ids.size());
     shuffle_.find(map_ids, found);
     std::vector<MappedOutput> outputs;
+    std::uint64_t merged_bytes = 0;
     for (const StoredOutput& output : found) {
       if (output.segment == nullptr || output.segment->health().is_hung() ||
           output.record.partition_count < selection_.partitions.end) {
         break;
       }
       next_step_waits_on(&output.segment->health());
-      if (const auto mapped = map(output)) outputs.emplace_back(output, *mapped);
+      const auto mapped = map(output);
+      if (mapped && !output.segment->merge) outputs.emplace_back(output, *mapped);
+      if (!mapped || !output.segment->merge) continue;
+      merged_reader_of(output, *mapped);
+      const auto [begin, end] = selection_.partitions;
+      merged_bytes += output.record.size / output.record.partition_count * (end - begin);
+      if (merged_bytes > kMergedBytesAhead) break;
     }
     const std::size_t share = parts_.read_ahead_bytes / (shuffle_.usage().outputs + 1);
     read_ahead(outputs, selection_.partitions, std::clamp(share, 16 * kKiB, 512 * kKiB));
   }
 
-  Status gather_output(const StoredOutput& output, Bytes mapped, const LikelyEntries& likely) {
+  Status gather_output(const StoredOutput& output, Bytes mapped, LikelyEntries& likely) {
     if (output.segment == nullptr) return fail(Code::kNotFound, "it was never committed there");
     if (!is_selected(selection_, next_.map_index - selection_.from.map_index, output)) {
       return fail(Code::kNotFound,
@@ -132,12 +137,32 @@ class Gatherer {
     next_step_waits_on(&health);
     if (mapped.empty()) SHUFFLED_TRY(map(output).transform([&](Bytes made) { mapped = made; }));
 
-    const std::uint32_t tag = static_cast<std::uint32_t>(output.record.unix_nanoseconds) | 1U;
-    if (next_.output_tag != 0 && next_.output_tag != tag) {
+    if (next_.output_tag != 0 && next_.output_tag != tag_of(output)) {
       return fail(Code::kNotFound, "it was published anew while it was being read");
+    }
+    if (output.segment->merge) {
+      MergedReader& reader = merged_reader_of(output, mapped);
+      if (!reader.seek(output.place, next_.partition, next_.offset)) return reader.failure();
+      return gather_pieces(output, mapped, reader);
     }
     OutputReader reader(output, mapped, &likely);
     if (!reader.seek(next_.partition, next_.offset)) return reader.failure();
+    return gather_pieces(output, mapped, reader);
+  }
+
+  static std::uint32_t tag_of(const StoredOutput& output) {
+    return static_cast<std::uint32_t>(output.record.unix_nanoseconds) | 1U;
+  }
+
+  MergedReader& merged_reader_of(const StoredOutput& output, Bytes mapped) {
+    std::unique_ptr<MergedReader>& reader = merged_[output.segment];
+    if (!reader) {
+      reader = std::make_unique<MergedReader>(*output.segment, mapped, selection_.partitions);
+    }
+    return *reader;
+  }
+
+  Status gather_pieces(const StoredOutput& output, Bytes mapped, auto& reader) {
     const format::IndexEntry& piece = reader.piece();
     if (next_.offset > 0 &&
         (piece.partition != next_.partition || piece.block_offset != next_.offset)) {
@@ -149,7 +174,7 @@ class Gatherer {
       if (!reader.advance()) return reader.failure();
     }
     full_ = piece.partition < selection_.partitions.end;
-    if (full_) next_ = {next_.map_index, piece.partition, piece.block_offset, tag};
+    if (full_) next_ = {next_.map_index, piece.partition, piece.block_offset, tag_of(output)};
     return {};
   }
 
@@ -157,22 +182,26 @@ class Gatherer {
   Bytes mapped_already(const StoredOutput& output) const {
     const auto known = mapped_.find(output.segment);
     const bool is_usable = known != mapped_.end() &&
-                           known->second.size() >= format::end_of(output.record) &&
+                           known->second.size() >= output.end() &&
                            !output.segment->health().is_hung();
     return is_usable ? known->second : Bytes();
   }
 
   Result<Bytes> map(const StoredOutput& output) {
     if (const Bytes known = mapped_already(output); !known.empty()) return known;
-    auto made = parts_.mappings.get(*output.segment, format::end_of(output.record));
+    auto made = parts_.mappings.get(*output.segment, output.end());
     if (made) return mapped_[output.segment] = held_.emplace_back(std::move(*made))->bytes();
     if (shuffle_.is_removed()) return fail(Code::kNotFound, "the shuffle was removed");
     if (made.error().code != Code::kResourceExhausted) made.error().code = Code::kDataLoss;
     return Failure(made.error());
   }
 
+  std::uint64_t next_map_id() const {
+    return selection_.map_ids[next_.map_index - selection_.from.map_index];
+  }
+
   Failure blame_output(Error error) const {
-    const std::uint64_t map_id = selection_.map_ids[next_.map_index - selection_.from.map_index];
+    const std::uint64_t map_id = next_map_id();
     error.map_id = MapId{map_id};
     if (error.code == Code::kNotFound || error.code == Code::kDataLoss) {
       error.scope = Scope::kOutput;
@@ -193,6 +222,7 @@ class Gatherer {
   std::array<LikelyEntries, kGroupSize> likely_;
   std::vector<std::shared_ptr<const Mapping>> held_;
   boost::unordered_flat_map<const Segment*, Bytes> mapped_;
+  boost::unordered_flat_map<const Segment*, std::unique_ptr<MergedReader>> merged_;
 };
 
 }  // namespace
@@ -200,7 +230,12 @@ class Gatherer {
 Result<BatchLayout> gather(const Shuffle& shuffle, const GatherParts& parts,
                            const Selection& selection, MutableBytes into) {
   SHUFFLED_CHECK(into.size() >= kMinBatchBytes && into.size() <= kMaxBatchBytes);
-  return Gatherer(shuffle, parts, selection, into).run();
+  shuffle.note_read();
+  for (;;) {
+    const Shuffle::Era era = shuffle.era();
+    auto batch = Gatherer(shuffle, parts, selection, into).run();
+    if (batch || shuffle.era() == era) return batch;
+  }
 }
 
 }  // namespace shuffled

@@ -25,7 +25,7 @@ Result<std::optional<NodeFile>> read_node_file(const fs::path& directory) {
   try {
     auto json = nlohmann::json::parse(*text);
     const auto version = json.at("format").get<std::uint64_t>();
-    if (version > format::kVersion) return newer_format(path, version);
+    if (version > format::kVersion) return newer_format(path, version, format::kVersion);
     json.emplace("place", "");
     json.emplace("former_node_ids", nlohmann::json::array());
     json.emplace("unlabelled_node_id", json.at("node_id"));
@@ -53,11 +53,11 @@ Status write_node_file(const fs::path& directory, const NodeFile& content) {
   return {};
 }
 
-Failure newer_format(const fs::path& path, std::uint64_t version) {
+Failure newer_format(const fs::path& path, std::uint64_t version, std::uint32_t newest_known) {
   return fail(Code::kFailedPrecondition,
               "{} has format version {}, and this release reads up to {}; run a newer shuffled or "
               "use another directory",
-              path.string(), version, format::kVersion);
+              path.string(), version, newest_known);
 }
 
 }  // namespace shuffled

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <vector>
 
 namespace shuffled {
 namespace {
@@ -22,7 +21,7 @@ MappedCopy copy_of_entries(const StoredOutput& output, Bytes mapped, std::uint64
 
 std::optional<Failure> truncation_of(const StoredOutput& output) {
   const std::filesystem::path& path = output.segment->path;
-  const std::uint64_t end = format::end_of(output.record);
+  const std::uint64_t end = output.end();
   std::error_code unknown;
   const std::uint64_t size = std::filesystem::file_size(path, unknown);
   if (unknown || size >= end) return std::nullopt;
@@ -40,11 +39,11 @@ bool is_plausible(const format::IndexEntry& entry, const format::CommitRecord& r
 MappedCopy LikelyEntries::aim_at(const StoredOutput& output, Bytes mapped,
                                  std::uint32_t partition) {
   position = likely_position(output.record, partition);
-  count = std::min<std::uint64_t>(entries.size(), output.record.piece_count - position);
+  count = std::min<std::uint64_t>(2, output.record.piece_count - position);
   return copy_of_entries(output, mapped, position, std::span(entries).first(count));
 }
 
-OutputReader::OutputReader(const StoredOutput& output, Bytes mapped, const LikelyEntries* at_hand)
+OutputReader::OutputReader(const StoredOutput& output, Bytes mapped, LikelyEntries* at_hand)
     : output_(output),
       mapped_(mapped),
       at_hand_(at_hand),
@@ -99,6 +98,19 @@ bool OutputReader::seek(std::uint32_t partition, std::uint64_t offset) {
   return load(low);
 }
 
+bool OutputReader::advance() {
+  const std::uint64_t next = position_ + 1;
+  if (at_hand_ != nullptr && next - at_hand_->position >= at_hand_->count) {
+    const std::span entries = std::span(at_hand_->entries)
+                                  .first(std::min<std::uint64_t>(at_hand_->entries.size(),
+                                                                 output_.record.piece_count - next));
+    const bool are_copied = guarded_copy(copy_of_entries(output_, mapped_, next, entries));
+    at_hand_->position = next;
+    at_hand_->count = are_copied ? entries.size() : 0;
+  }
+  return load(next);
+}
+
 bool OutputReader::load(std::uint64_t position) {
   const format::CommitRecord& record = output_.record;
   position_ = position;
@@ -115,10 +127,16 @@ bool OutputReader::load(std::uint64_t position) {
          is_plausible(piece_, record);
 }
 
-Failure OutputReader::failure() const {
-  if (faulted_) return unreadable(output_);
-  return truncation_of(output_).value_or(
-      fail(Code::kDataLoss, "its index in {} fails its checksum", output_.segment->path.string()));
+bool copy_piece(const Segment& segment, Bytes mapped, const format::IndexEntry& piece,
+                std::byte* to) {
+  return guarded_copy({to, mapped.subspan(piece.file_offset, piece.length), &segment.health()}) &&
+         checksum_of({to, piece.length}) == piece.data_checksum;
+}
+
+Failure bad_index(const StoredOutput& output, bool is_unreadable) {
+  if (is_unreadable) return unreadable(output);
+  return truncation_of(output).value_or(
+      fail(Code::kDataLoss, "its index in {} fails its checksum", output.segment->path.string()));
 }
 
 Failure unreadable(const StoredOutput& output) {
@@ -128,28 +146,6 @@ Failure unreadable(const StoredOutput& output) {
       fail(Code::kDataLoss, "{} could not be read from its disk", output.segment->path.string());
   output.segment->health().set_failure(failure.error().message);
   return failure;
-}
-
-bool is_damaged(const StoredOutput& output, MappingCache& mappings) {
-  DirectoryHealth& health = output.segment->health();
-  if (health.is_hung()) return true;
-  next_step_waits_on(&health);
-  // A deleted file is readable only for as long as it happens to stay mapped.
-  if (std::error_code unknown; !std::filesystem::exists(output.segment->path, unknown)) return true;
-  const auto mapping = mappings.get(*output.segment, format::end_of(output.record));
-  if (!mapping) return mapping.error().code != Code::kResourceExhausted;
-  OutputReader reader(output, (*mapping)->bytes());
-  std::vector<std::byte> buffer(kMaxPieceBytes);
-  for (bool is_readable = reader.seek(0, 0); is_readable; is_readable = reader.advance()) {
-    const format::IndexEntry& piece = reader.piece();
-    if (piece.partition == output.record.partition_count) return false;
-    const Bytes stored = (*mapping)->bytes().subspan(piece.file_offset, piece.length);
-    if (!guarded_copy({buffer.data(), stored, &health}) ||
-        checksum_of(std::span(buffer).first(piece.length)) != piece.data_checksum) {
-      break;
-    }
-  }
-  return true;
 }
 
 }  // namespace shuffled

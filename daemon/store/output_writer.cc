@@ -8,7 +8,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/store/disk_room.h"
-#include "daemon/store/output_reader.h"
+#include "daemon/store/damage.h"
 
 namespace shuffled {
 namespace {
@@ -72,6 +72,7 @@ Status OutputWriter::append(const Pieces& pieces) {
 
 Result<Committed> OutputWriter::commit(const format::CommitToken& token, std::uint64_t size) {
   if (shuffle_->is_removed()) return shuffle_removed();
+  const Shuffle::Era era = shuffle_->era();
   // A damaged output gives way, or an engine whose map ids repeat could never recompute it.
   const StoredOutput earlier = shuffle_->find(name_.map);
   if (earlier.segment != nullptr &&

@@ -53,6 +53,8 @@ class OutputWriter {
   OutputWriter& operator=(const OutputWriter&) = delete;
   ~OutputWriter();
 
+  const Shuffle& shuffle() const { return *shuffle_; }
+
   Status append(const Pieces& pieces);
   Result<Committed> commit(const format::CommitToken& token, std::uint64_t size);
 

@@ -1,23 +1,20 @@
 #include "daemon/store/read_ahead.h"
 
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <bit>
 
 #include "daemon/store/output_reader.h"
+#include "daemon/store/prefetch.h"
 
 namespace shuffled {
 namespace {
 
-constexpr std::size_t kPage = 4 * kKiB;
-
 void start_reading(const MappedOutput& from, Bytes bytes) {
-  if (bytes.empty() || from.output.segment->health().is_hung()) return;
-  next_step_waits_on(&from.output.segment->health());
-  const std::size_t lead = (bytes.data() - from.mapped.data()) % kPage;
-  ::madvise(const_cast<std::byte*>(bytes.data() - lead), lead + bytes.size(), MADV_WILLNEED);
+  if (bytes.empty()) return;
+  const std::uint64_t begin = bytes.data() - from.mapped.data();
+  start_reading(*from.output.segment, from.mapped, begin, begin + bytes.size());
 }
 
 // It ends at the same partition in outputs of like size, so that one reducer finds them all cold.

@@ -1,4 +1,4 @@
-// Reads small blocks that have left the page cache.
+// Reads small blocks that have left the page cache, and are not merged.
 //
 // Left to page faults, they would come one at a time, with a seek each. Instead the disk is asked
 // for many outputs at once, and for the partitions that the next reducers will want as well.

@@ -77,9 +77,12 @@ class Removed {
   // No removal could name the segments of a directory that was away. Only there is the clock
   // trusted, since one that was set back would cost live outputs.
   bool covers(const RecoveredSegment& found, bool was_away) const {
+    std::uint64_t latest = 0;
+    for (const auto& [slot, record] : found.commits) {
+      latest = std::max(latest, record.unix_nanoseconds);
+    }
     return names(*found.segment) ||
-           (was_away && times_.has_one_since(found.label.app, found.label.shuffle,
-                                             found.commits.back().unix_nanoseconds / 1000));
+           (was_away && times_.has_one_since(found.label.app, found.label.shuffle, latest / 1000));
   }
 
  private:
@@ -121,8 +124,18 @@ Sizes sort_out(Contents& contents, const Removed& removed, bool was_away, Recove
     segment->id != 0 && removed.names(*segment) ? discard(segment)
                                                 : recovered.unread.push_back(segment);
   }
+  std::set<std::uint64_t> merged;
+  for (const RecoveredSegment& found : contents.segments) {
+    merged.insert(found.sources.begin(), found.sources.end());
+  }
   for (RecoveredSegment& found : contents.segments) {
     const Segment& segment = *found.segment;
+    if (merged.contains(segment.id)) {
+      discard(found.segment);
+      // Should its disk resist, the shuffle's removal must name it, or it would be served again.
+      recovered.unread.push_back(found.segment);
+      continue;
+    }
     recovered.damaged_records += found.damaged_commits;
     if (found.damaged_commits > 0) {
       log::warning("{} has {} damaged commit records; their outputs are lost",

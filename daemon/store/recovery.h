@@ -14,7 +14,7 @@ struct Recovered {
   std::vector<RecoveredSegment> segments;
   // Those that are of no use. Their disk may have resisted, so the caller must unlink them again.
   std::vector<std::shared_ptr<Segment>> leftovers;
-  // Those that their disk could not read.
+  // Those that are not served, but must go when their shuffle does.
   std::vector<std::shared_ptr<Segment>> unread;
   std::size_t damaged_records = 0;
 };

@@ -25,8 +25,10 @@ struct AppSnapshot {
   std::size_t pins = 0;
   std::chrono::seconds idle{};
   std::chrono::seconds idle_timeout{};
+  std::chrono::seconds chosen_timeout{};
+  std::shared_ptr<Account> account;
   // Only those with a committed output.
-  std::map<ShuffleId, std::shared_ptr<const Shuffle>> shuffles;
+  std::map<ShuffleId, std::shared_ptr<Shuffle>> shuffles;
 };
 
 // Safe to use from any thread, and never touches the disk.

@@ -18,7 +18,7 @@ namespace {
 format::SegmentHeader header_for(const SegmentLabel& label, const Segment& segment) {
   format::SegmentHeader header{
       .magic = format::kMagic,
-      .version = format::kVersion,
+      .version = segment.merge ? format::kMergedVersion : format::kVersion,
       .shuffle_id = label.shuffle.value(),
       .segment_id = segment.id,
       .idle_timeout_seconds = static_cast<std::uint32_t>(label.idle_timeout.count()),
@@ -52,12 +52,67 @@ bool is_unused(const format::CommitRecord& record) {
   return std::memcmp(&record, &kUnused, sizeof record) == 0;
 }
 
-// Keeps the arithmetic on a record's offsets from overflowing, whatever wrote the file.
 bool is_plausible(const format::CommitRecord& record) {
-  constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 45;
   return record.partition_count > 0 && record.index_offset >= format::kDataStart &&
-         record.index_offset < kLargestFile && record.piece_count <= record.size &&
+         record.index_offset < format::kLargestFile && record.piece_count <= record.size &&
          record.size <= record.index_offset;
+}
+
+bool is_plausible(const format::MergeRecord& merge) {
+  return merge.output_count <= format::kMostMergedOutputs &&
+         merge.source_count <= format::kMostMergedSources &&
+         merge.file_size >= format::kDataStart && merge.file_size < format::kLargestFile &&
+         merge.partitions_offset() + merge.partition_count * sizeof(format::PartitionRecord) <=
+             merge.file_size;
+}
+
+void take_commits(std::span<const format::CommitRecord> slots, RecoveredSegment& found) {
+  Segment& segment = *found.segment;
+  const std::uint32_t most_partitions = segment.merge ? segment.merge->partition_count : UINT32_MAX;
+  for (std::uint32_t slot = 0; slot < slots.size(); ++slot) {
+    const format::CommitRecord& record = slots[slot];
+    if (is_unused(record) && !segment.merge) continue;
+    if (format::is_intact(record, format::seed_of(segment.id, slot)) && is_plausible(record) &&
+        record.partition_count <= most_partitions) {
+      found.commits.emplace_back(slot, record);
+    } else {
+      ++found.damaged_commits;
+    }
+  }
+}
+
+void read_appended(const format::Preamble& preamble, RecoveredSegment& found) {
+  take_commits(preamble.commits, found);
+  Segment& segment = *found.segment;
+  for (const auto& [slot, record] : found.commits) {
+    segment.used_slots = slot + 1;
+    segment.committed_end = std::max(segment.committed_end, format::end_of(record));
+  }
+}
+
+// One that was never finished has no record, and so no commits.
+Status read_merged(const Descriptor& file, const format::Preamble& preamble,
+                   RecoveredSegment& found) {
+  Segment& segment = *found.segment;
+  if (is_unused(preamble.commits[0])) return {};
+  const auto merge = std::bit_cast<format::MergeRecord>(preamble.commits[0]);
+  if (!format::is_intact(merge, format::merge_seed_of(segment.id)) || !is_plausible(merge)) {
+    ++found.damaged_commits;
+    return {};
+  }
+  segment.merge = merge;
+  segment.committed_end = merge.file_size;
+  std::vector<format::CommitRecord> commits(merge.output_count);
+  std::vector<std::uint64_t> sources(merge.source_count);
+  ::lseek(file.get(), format::MergeRecord::kCommitsOffset, SEEK_SET);
+  SHUFFLED_TRY(read_full(file.get(), std::as_writable_bytes(std::span(commits))));
+  SHUFFLED_TRY(read_full(file.get(), std::as_writable_bytes(std::span(sources))));
+  take_commits(commits, found);
+  if (found.damaged_commits == 0 && found.file_size >= merge.file_size &&
+      checksum_of(std::as_bytes(std::span(sources))) == merge.sources_checksum) {
+    found.sources = std::move(sources);
+  }
+  return {};
 }
 
 // A file's sync is one long step, so most of its writing is done before, in steps that show
@@ -158,6 +213,11 @@ Status sync_segments(const std::filesystem::path& directory,
   return sync_file(directory);
 }
 
+Status sync_names_in(const DataDirectory& directory) {
+  next_step_waits_on(directory.health.get());
+  return sync_file(directory.segments());
+}
+
 Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory* directory,
                                                      const std::filesystem::path& path) {
   const auto file = open_file(path, O_RDONLY | O_NOFOLLOW);
@@ -169,23 +229,18 @@ Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory* direct
   if (header.magic != format::kMagic || !format::is_intact(header, format::kHeaderSeed)) {
     return std::nullopt;
   }
-  if (header.version > format::kVersion) return newer_format(path, header.version);
+  if (header.version > format::kMergedVersion) {
+    return newer_format(path, header.version, format::kMergedVersion);
+  }
 
   const std::string node_id = header.node_id == 0 ? "" : std::format("{:016x}", header.node_id);
   RecoveredSegment found{std::make_shared<Segment>(header.segment_id, directory, path, node_id),
                          label_in(header)};
   found.file_size = std::max<off_t>(0, ::lseek(file->get(), 0, SEEK_END));
-  for (std::uint32_t slot = 0; slot < format::kCommitSlots; ++slot) {
-    const format::CommitRecord& record = preamble->commits[slot];
-    if (is_unused(record)) continue;
-    if (!format::is_intact(record, format::seed_of(header.segment_id, slot)) ||
-        !is_plausible(record)) {
-      ++found.damaged_commits;
-      continue;
-    }
-    found.commits.push_back(record);
-    found.segment->used_slots = slot + 1;
-    found.segment->committed_end = std::max(found.segment->committed_end, format::end_of(record));
+  if (header.version < format::kMergedVersion) {
+    read_appended(*preamble, found);
+  } else if (const Status merged = read_merged(*file, *preamble, found); !merged) {
+    return fail_in(path.string(), merged.error());
   }
   return found;
 }

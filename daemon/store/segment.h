@@ -1,5 +1,6 @@
 // A segment is one file of outputs of one shuffle. One writer at a time appends to it, so each
-// output is contiguous, and dropping an unfinished one is a truncation.
+// output is contiguous, and dropping an unfinished one is a truncation. A merged segment is written
+// in one go instead, in the order of partitions, and takes the place of several others.
 #pragma once
 
 #include <atomic>
@@ -32,6 +33,8 @@ struct Segment {
   std::filesystem::path path;
   // The id that the node had when it wrote this. Empty if that is not known.
   std::string node_id;
+  // Set if it is a merged one.
+  std::optional<format::MergeRecord> merge;
   std::atomic<bool> removed = false;
   std::atomic<bool> is_synced = false;
 
@@ -65,10 +68,20 @@ Status unlink_segment(Segment& segment);
 Status sync_segments(const std::filesystem::path& directory,
                      const std::vector<std::shared_ptr<Segment>>& segments);
 
+// Makes the creation and the removal of its segments outlast the machine.
+Status sync_names_in(const DataDirectory& directory);
+
+struct SlotRecord {
+  std::uint32_t slot;
+  format::CommitRecord record;
+};
+
 struct RecoveredSegment {
   std::shared_ptr<Segment> segment;
   SegmentLabel label;
-  std::vector<format::CommitRecord> commits;
+  std::vector<SlotRecord> commits;
+  // The ids of the segments that it has taken the place of. Empty unless it seems whole.
+  std::vector<std::uint64_t> sources;
   std::size_t damaged_commits = 0;
   std::uint64_t file_size = 0;
 };

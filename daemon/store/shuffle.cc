@@ -4,6 +4,20 @@
 
 namespace shuffled {
 
+Tally& Tally::operator+=(const Tally& other) {
+  outputs += other.outputs;
+  bytes += other.bytes;
+  blocks += other.blocks;
+  most_partitions = std::max(most_partitions, other.most_partitions);
+  last_commit = std::max(last_commit, other.last_commit);
+  return *this;
+}
+
+Shuffle::Era Shuffle::era() const {
+  const ReadLock lock(mutex_);
+  return era_;
+}
+
 void Shuffle::find(std::span<const std::uint64_t> map_ids, std::span<StoredOutput> found) const {
   const ReadLock lock(mutex_);
   for (std::size_t i = 0; i < map_ids.size(); ++i) {
@@ -22,14 +36,14 @@ StoredOutput Shuffle::find(MapId map) const {
 bool Shuffle::add_segment(std::shared_ptr<Segment> segment, Charge charge) {
   const WriteLock lock(mutex_);
   if (removed_) return false;
-  const std::filesystem::path& path = segment->path;
+  const std::string& path = segment->path.native();
   segments_.try_emplace(path, std::move(segment), std::move(charge));
   return true;
 }
 
 void Shuffle::drop_segment(const Segment& segment) {
   const WriteLock lock(mutex_);
-  segments_.erase(segment.path);
+  segments_.erase(segment.path.native());
 }
 
 std::shared_ptr<Segment> Shuffle::take_idle_segment(const DataDirectory& directory) {
@@ -38,12 +52,63 @@ std::shared_ptr<Segment> Shuffle::take_idle_segment(const DataDirectory& directo
   if (found == idle_segments_.end()) return nullptr;
   std::shared_ptr<Segment> segment = std::move(*found);
   idle_segments_.erase(found);
+  segments_.at(segment->path.native()).is_held = true;
   return segment;
 }
 
 void Shuffle::put_idle_segment(std::shared_ptr<Segment> segment) {
   const WriteLock lock(mutex_);
-  if (segment->has_room()) idle_segments_.push_back(std::move(segment));
+  OwnedSegment& owned = segments_.at(segment->path.native());
+  owned.is_held = false;
+  if (segment->has_room() && !owned.is_sealed) idle_segments_.push_back(std::move(segment));
+}
+
+std::vector<UnmergedSegment> Shuffle::unmerged_in(const DataDirectory& directory) const {
+  const ReadLock lock(mutex_);
+  std::vector<UnmergedSegment> found;
+  for (const auto& [path, owned] : segments_) {
+    // A sealed one that is held is not known to come back.
+    const bool is_at_hand = !owned.is_held || !owned.is_sealed;
+    if (owned.tally.outputs > 0 && is_at_hand && owned.segment->directory == &directory) {
+      found.emplace_back(owned.segment, owned.tally);
+    }
+  }
+  return found;
+}
+
+bool Shuffle::seal(const Segment& segment) {
+  const WriteLock lock(mutex_);
+  std::erase_if(idle_segments_, [&](const auto& idle) { return idle.get() == &segment; });
+  OwnedSegment& owned = segments_.at(segment.path.native());
+  owned.is_sealed = true;
+  return !owned.is_held;
+}
+
+std::vector<StoredOutput> Shuffle::take_for_merge(const Segment& segment) {
+  const WriteLock lock(mutex_);
+  OwnedSegment& owned = segments_.at(segment.path.native());
+  owned.is_held = true;
+  std::vector<StoredOutput> found;
+  for (const std::uint32_t place : owned.places) {
+    if (outputs_[place].segment == &segment) found.push_back(outputs_[place]);
+  }
+  return found;
+}
+
+void Shuffle::release(const Segment& segment) {
+  const WriteLock lock(mutex_);
+  segments_.at(segment.path.native()).is_held = false;
+}
+
+void Shuffle::switch_to(const Segment& merged, std::span<const StoredOutput> outputs,
+                        std::vector<std::shared_ptr<Segment>> sources) {
+  const WriteLock lock(mutex_);
+  for (std::uint32_t place = 0; place < outputs.size(); ++place) {
+    StoredOutput& output = outputs_[places_.at(outputs[place].record.map_id)];
+    if (output.segment == outputs[place].segment) output = {&merged, output.record, place};
+  }
+  *era_ = {std::move(sources), std::make_shared<Retired>()};
+  era_ = auto(era_->later);
 }
 
 Result<StoredOutput> Shuffle::commit(Segment& segment, const Descriptor& file,
@@ -55,17 +120,22 @@ Result<StoredOutput> Shuffle::commit(Segment& segment, const Descriptor& file,
   }
   if (removed_) return shuffle_removed();
   const StoredOutput winner = find(MapId{record.map_id});
-  if (winner.record.unix_nanoseconds != replaced.record.unix_nanoseconds) return winner;
+  // One that has been merged meanwhile was whole, and seemed damaged as its old file had gone.
+  if (winner.record.unix_nanoseconds != replaced.record.unix_nanoseconds ||
+      winner.segment != replaced.segment) {
+    return winner;
+  }
   // Later even if the clock was set back.
   record.unix_nanoseconds = std::max(record.unix_nanoseconds, replaced.record.unix_nanoseconds + 1);
   const Status written = write_commit(segment, file, record);
   if (!written) return fail_in(segment.path.string(), written.error());
-  if (!register_output(segment, record, std::move(charge))) return shuffle_removed();
+  if (!register_output({&segment, record}, std::move(charge))) return shuffle_removed();
   return StoredOutput{&segment, record};
 }
 
-bool Shuffle::register_output(const Segment& segment, const format::CommitRecord& record,
-                              Charge charge) {
+bool Shuffle::register_output(const StoredOutput& stored, Charge charge) {
+  const Segment& segment = *stored.segment;
+  const format::CommitRecord& record = stored.record;
   const WriteLock lock(mutex_);
   if (removed_) return false;
   const auto [place, is_new] = places_.try_emplace(record.map_id, outputs_.size());
@@ -79,8 +149,14 @@ bool Shuffle::register_output(const Segment& segment, const format::CommitRecord
   } else {
     return true;
   }
-  output = {&segment, record};
+  const bool is_listed = output.segment == &segment;
+  output = stored;
   bytes_[segment.directory] += record.size;
+  if (segment.merge || is_listed) return true;
+  OwnedSegment& owned = segments_.at(segment.path.native());
+  owned.places.push_back(place->second);
+  owned.tally += {1, record.size, std::min<std::uint64_t>(record.piece_count, record.partition_count),
+                  record.partition_count, Clock::now()};
   return true;
 }
 

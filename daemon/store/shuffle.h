@@ -19,9 +19,33 @@
 namespace shuffled {
 
 struct StoredOutput {
-  // Lives as long as the shuffle. Null in the result of a failed look-up.
+  // Lives for as long as the shuffle's era in which it was found. Null after a failed look-up.
   const Segment* segment = nullptr;
   format::CommitRecord record{};
+  // Its place among a merged segment's outputs.
+  std::uint32_t place = 0;
+
+  // How much of its segment a reader must map.
+  std::uint64_t end() const {
+    return segment->merge ? segment->merge->file_size : format::end_of(record);
+  }
+};
+
+// What has been committed to a segment.
+struct Tally {
+  std::uint64_t outputs = 0;
+  std::uint64_t bytes = 0;
+  // No fewer than are not empty.
+  std::uint64_t blocks = 0;
+  std::uint32_t most_partitions = 0;
+  Clock::time_point last_commit;
+
+  Tally& operator+=(const Tally& other);
+};
+
+struct UnmergedSegment {
+  std::shared_ptr<Segment> segment;
+  Tally tally;
 };
 
 // An output's places in the list and the hash table, which may be under half full.
@@ -48,16 +72,37 @@ class Shuffle {
  public:
   explicit Shuffle(Reservation memory) : charge_{std::move(memory)} {}
 
+  // Each merge begins a new one. Hold it from before a look-up, for as long as its result is used.
+  // The files of an era that has ended may be gone, so a read that fails then is worth repeating.
+  using Era = std::shared_ptr<const void>;
+  Era era() const;
+
   void find(std::span<const std::uint64_t> map_ids, std::span<StoredOutput> found) const;
   StoredOutput find(MapId map) const;
 
-  // False if the shuffle was removed meanwhile; the file is then the caller's to unlink.
+  // The caller holds it. False if the shuffle was removed meanwhile; the file is then the caller's
+  // to unlink.
   [[nodiscard]] bool add_segment(std::shared_ptr<Segment> segment, Charge charge);
-  // For a segment that never got a commit.
+  // For a segment in which no output is found.
   void drop_segment(const Segment& segment);
   // A writer takes a segment for itself, and puts it back when its output has ended.
   std::shared_ptr<Segment> take_idle_segment(const DataDirectory& directory);
   void put_idle_segment(std::shared_ptr<Segment> segment);
+
+  // Those with outputs, whether or not a writer holds them.
+  std::vector<UnmergedSegment> unmerged_in(const DataDirectory& directory) const;
+  // From here on no writer gets it. False while one still holds it.
+  bool seal(const Segment& segment);
+  // Holds a sealed segment for a merge, and returns its outputs.
+  std::vector<StoredOutput> take_for_merge(const Segment& segment);
+  // Lets a later merge take it. Without this, none does.
+  void release(const Segment& segment);
+  // From here on `outputs`, but for those that have been replaced, are found in `merged`.
+  void switch_to(const Segment& merged, std::span<const StoredOutput> outputs,
+                 std::vector<std::shared_ptr<Segment>> sources);
+
+  void note_read() const { last_read_ = Clock::now(); }
+  Clock::time_point last_read() const { return last_read_; }
 
   // Commits `record` unless its map id is taken by an output other than `replaced`. Returns
   // whichever output holds the map id.
@@ -67,8 +112,7 @@ class Shuffle {
   // Registers a record that is on disk. Of two for one map id, the later counts: the earlier was
   // damaged, or is left over from a removal that a crash cut short. False if the shuffle was
   // removed meanwhile.
-  [[nodiscard]] bool register_output(const Segment& segment, const format::CommitRecord& record,
-                                     Charge charge);
+  [[nodiscard]] bool register_output(const StoredOutput& output, Charge charge);
 
   // From here on it takes no segment and no output, so usage() is all that the removal takes.
   void mark_removed();
@@ -82,19 +126,31 @@ class Shuffle {
   struct OwnedSegment {
     std::shared_ptr<Segment> segment;
     Charge charge;
+    bool is_held = true;
+    bool is_sealed = false;
+    // These two are kept only while it may yet be merged. The places are in `outputs_`.
+    Tally tally;
+    std::vector<std::uint32_t> places;
+  };
+  // It keeps the later ones, since their segments can be found by whoever holds this one.
+  struct Retired {
+    std::vector<std::shared_ptr<Segment>> segments;
+    std::shared_ptr<Retired> later;
   };
 
   // Held from choosing the winner of a map id until its record is written and registered.
   KeyedLock<std::uint64_t> committing_;
   std::atomic<bool> removed_ = false;
+  mutable std::atomic<Clock::time_point> last_read_ = Clock::time_point::min();
 
   mutable SharedMutex mutex_;
   // In the order of their commits, which is about the order that readers name them in.
   std::vector<StoredOutput> outputs_ SHUFFLED_GUARDED_BY(mutex_);
   boost::unordered_flat_map<std::uint64_t, std::size_t> places_ SHUFFLED_GUARDED_BY(mutex_);
-  std::map<std::filesystem::path, OwnedSegment> segments_ SHUFFLED_GUARDED_BY(mutex_);
+  std::map<std::string, OwnedSegment> segments_ SHUFFLED_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<Segment>> idle_segments_ SHUFFLED_GUARDED_BY(mutex_);
   std::map<const DataDirectory*, std::uint64_t> bytes_ SHUFFLED_GUARDED_BY(mutex_);
+  std::shared_ptr<Retired> era_ SHUFFLED_GUARDED_BY(mutex_) = std::make_shared<Retired>();
   Charge charge_ SHUFFLED_GUARDED_BY(mutex_);
 };
 

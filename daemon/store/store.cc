@@ -26,6 +26,8 @@ Store::Store(const StoreOptions& options, Budget& budget)
     : directories_(options),
       most_partitions_(options.most_partitions),
       read_ahead_bytes_(budget.limit() / 8),
+      budget_(budget),
+      merge_rules_(options.merging),
       accounts_(budget, options.quotas),
       mappings_(options.max_mappings),
       registry_(options.idle_timeouts, accounts_),
@@ -63,6 +65,7 @@ Result<std::unique_ptr<OutputWriter>> Store::begin_output(const AppKey& app, Uid
 
 bool Store::holds(const Selection& selection) {
   const auto shuffle = registry_.find(selection.app, selection.shuffle);
+  const Shuffle::Era era = shuffle ? shuffle->era() : nullptr;
   for (std::size_t position = 0; shuffle && position < selection.map_ids.size(); ++position) {
     const StoredOutput output = shuffle->find(MapId{selection.map_ids[position]});
     if (output.segment == nullptr || !is_selected(selection, position, output)) return false;
@@ -99,6 +102,13 @@ Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into,
         "; or it was under one of the {} damaged records found at start", damaged_records_);
   }
   return batch;
+}
+
+std::unique_ptr<Merge> Store::plan_merge(const DataDirectory& directory) {
+  auto plan = shuffled::plan_merge(registry_.snapshot(), directory, directories_.all().size(),
+                                   merge_rules_, cache_room_);
+  if (!plan) return nullptr;
+  return std::make_unique<Merge>(std::move(*plan), Merge::Parts{budget_, mappings_, leftovers_});
 }
 
 Result<Usage> Store::remove(const AppKey& app, std::optional<ShuffleId> shuffle) {
@@ -196,9 +206,10 @@ void Store::restore(RecoveredSegment& found) {
   const std::uint64_t size = kSegmentDiskCost + segment.committed_end - format::kDataStart;
   SHUFFLED_CHECK(shuffle->add_segment(
       found.segment, {account->memory->charge(kEntryCost), account->disk->charge(size)}));
-  for (const format::CommitRecord& record : std::exchange(found.commits, {})) {
+  shuffle->release(segment);
+  for (const auto& [slot, record] : std::exchange(found.commits, {})) {
     SHUFFLED_CHECK(shuffle->register_output(
-        segment, record,
+        {&segment, record, slot},
         {.memory = account->memory->charge(kOutputCost), .outputs = account->outputs->charge(1)}));
   }
 }

@@ -16,6 +16,7 @@
 #include "daemon/store/output_writer.h"
 #include "daemon/store/registry.h"
 #include "daemon/store/removals.h"
+#include "daemon/store/merge.h"
 
 namespace shuffled {
 
@@ -28,6 +29,7 @@ struct StoreOptions : DirectoryOptions {
   // health.
   std::filesystem::path removals_file;
   std::shared_ptr<DirectoryHealth> removals_health = std::make_shared<DirectoryHealth>();
+  MergeRules merging;
 };
 
 // Safe to use from any thread.
@@ -40,6 +42,8 @@ class Store {
   const DataDirectories& directories() const { return directories_; }
   Accounts& accounts() { return accounts_; }
   Registry& registry() { return registry_; }
+  // How large the page cache could grow when plan_merge() last had to know, or 0.
+  std::uint64_t cache_room() const { return cache_room_; }
 
   // Does not touch the disk yet. A retry gives the time of its first attempt.
   Result<std::unique_ptr<OutputWriter>> begin_output(const AppKey& app, Uid caller,
@@ -51,6 +55,8 @@ class Store {
   // These may block on the disk.
   Result<BatchLayout> gather(const Selection& selection, MutableBytes into,
                              Splices* splices = nullptr);
+  // Null if none is due. Run one at a time in each directory.
+  std::unique_ptr<Merge> plan_merge(const DataDirectory& directory);
   Result<Usage> remove(const AppKey& app, std::optional<ShuffleId> shuffle);
   // Checks the directories, removes expired apps, and drops idle mappings.
   void sweep(Clock::time_point now);
@@ -68,6 +74,9 @@ class Store {
   DataDirectories directories_;
   const std::uint32_t most_partitions_;
   const std::size_t read_ahead_bytes_;
+  Budget& budget_;
+  const MergeRules merge_rules_;
+  std::atomic<std::uint64_t> cache_room_ = 0;
   Accounts accounts_;
   MappingCache mappings_;
   Leftovers leftovers_;

@@ -74,9 +74,10 @@ void Faults::strike_until(Time end) {
     }
     // Between two calls to a disk, which a time picked at random would seldom hit.
     Disk& disk = any_disk(machine);
-    disk.on_access = [this, &kind, &machine, &disk,
-                      calls = std::make_shared<int>(dice().below(12))] {
-      if ((*calls)-- > 0) return;
+    const bool awaits_merge = &disk != &machine.run_disk && dice().one_in(2);
+    disk.on_access = [this, &kind, &machine, &disk, awaits_merge,
+                      calls = std::make_shared<int>(dice().below(awaits_merge ? 24 : 12))] {
+      if ((awaits_merge && !machine.is_merging()) || (*calls)-- > 0) return;
       disk.on_access = nullptr;
       scheduler->at(now(), [this, &kind, &machine] { strike(kind, machine); });
     };
@@ -90,7 +91,9 @@ void Faults::strike_until(Time end) {
 }
 
 void Faults::strike(const Kind& kind, Machine& machine) {
+  const bool was_merging = machine.is_merging();
   if (!(this->*kind.strike)(machine)) return;
+  if (was_merging) ++cluster_.counts[std::format("of the faults, in mid-merge: {}", kind.name)];
   trace("FAULT at {}: {}", machine.name, kind.name);
   ++cluster_.counts[std::format("fault: {}", kind.name)];
 }

@@ -42,6 +42,12 @@ Machine::Machine(std::size_t index, Network& network)
   }
   store_options_.disk_timeout = kDiskTimeout;
   store_options_.max_mappings = dice().spread(1, 64);
+  // Small enough for most of the few outputs here to be merged.
+  store_options_.merging = {
+      .cache_room = [room = dice().spread(4, 1024) * kKiB](const DataDirectory&) { return room; },
+      .good_read = dice().spread(4, 512) * kKiB,
+      .fewest_blocks = dice().between(0, 2),
+      .quiet = dice().spread(100ms, 10s)};
   store_options_.removals_file = run_disk.root() + "/removed";
   troubles.note(kDown, kNever);
   boot();
@@ -139,6 +145,10 @@ void Machine::check_bounds(DataPlane& plane) const {
   require(plane.budget.used() <=
               plane.budget.limit() + (troubles.had(kDiskHung, now() - 1s) ? stuck : 0),
           "{} uses {} bytes of a budget of {}", name, plane.budget.used(), plane.budget.limit());
+}
+
+bool Machine::is_merging() const {
+  return front.node() != nullptr && front.node()->counters.merging.active > 0;
 }
 
 void Machine::check_mappings() const {

@@ -40,7 +40,8 @@ class Machine {
   bool is_on() const { return is_on_; }
   std::chrono::nanoseconds uptime() const { return now() + clocks_.steady_offset; }
   std::chrono::nanoseconds unix_time() const { return now() + clocks_.unix_offset; }
-  // Call it while nothing is being read.
+  bool is_merging() const;
+  // Call it while nothing is being read or merged.
   void check_mappings() const;
   // All that the daemon holds, in words.
   std::string holdings();

@@ -36,6 +36,7 @@ class Run {
     check_what_is_stored();
     scheduler->sleep(1s);
     for (Machine& machine : cluster.machines) {
+      wait_until("merging ends", [&] { return !machine.is_merging(); });
       machine.check_mappings();
       leasing_.take_everything(machine);
     }

@@ -1,0 +1,39 @@
+#include "daemon/store/damage.h"
+
+#include <vector>
+
+#include "daemon/store/merged_reader.h"
+
+namespace shuffled {
+namespace {
+
+// `is_readable` is the outcome of the reader's move to the first piece.
+bool has_bad_piece(const StoredOutput& output, Bytes mapped, auto& reader, bool is_readable) {
+  std::vector<std::byte> buffer(kMaxPieceBytes);
+  for (; is_readable; is_readable = reader.advance()) {
+    if (reader.piece().partition == output.record.partition_count) return false;
+    if (!copy_piece(*output.segment, mapped, reader.piece(), buffer.data())) break;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool is_damaged(const StoredOutput& output, MappingCache& mappings) {
+  DirectoryHealth& health = output.segment->health();
+  if (health.is_hung()) return true;
+  next_step_waits_on(&health);
+  // A deleted file is readable only for as long as it happens to stay mapped.
+  if (std::error_code unknown; !std::filesystem::exists(output.segment->path, unknown)) return true;
+  const auto mapping = mappings.get(*output.segment, output.end());
+  if (!mapping) return mapping.error().code != Code::kResourceExhausted;
+  const Bytes mapped = (*mapping)->bytes();
+  if (output.segment->merge) {
+    MergedReader reader(*output.segment, mapped, {0, output.record.partition_count});
+    return has_bad_piece(output, mapped, reader, reader.seek(output.place, 0, 0));
+  }
+  OutputReader reader(output, mapped);
+  return has_bad_piece(output, mapped, reader, reader.seek(0, 0));
+}
+
+}  // namespace shuffled

@@ -1,0 +1,44 @@
+#include "daemon/store/prefetch.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace shuffled {
+
+void start_reading(const Segment& segment, Bytes mapped, std::uint64_t begin, std::uint64_t end) {
+  // Linux cuts each call down to the disk's largest request, which may be this small. The calls
+  // overlap, so that a disk that takes more gets fewer requests.
+  constexpr std::uint64_t kSureBytes = 128 * kKiB;
+  static const std::uint64_t page = ::getpagesize();
+  for (std::uint64_t at = begin - begin % page; at < end && !segment.health().is_hung();
+       at += kSureBytes) {
+    next_step_waits_on(&segment.health());
+    ::madvise(const_cast<std::byte*>(&mapped[at]), std::min(end - at, 2 * kSureBytes),
+              MADV_WILLNEED);
+  }
+}
+
+Prefetch::Prefetch(const Segment& segment, Bytes mapped, std::uint64_t begin, std::uint64_t end,
+                   std::size_t chunk)
+    : segment_(&segment),
+      mapped_(mapped),
+      begin_(begin),
+      end_(std::max(begin, end)),
+      chunk_(chunk),
+      is_started_((end_ - begin + chunk - 1) / chunk) {}
+
+void Prefetch::reach_new(std::uint64_t offset) {
+  if (offset < begin_ || offset >= end_) return;
+  const std::size_t first = (offset - begin_) / chunk_;
+  last_chunk_ = begin_ + first * chunk_;
+  for (std::size_t index = first; index < std::min(first + 2, is_started_.size()); ++index) {
+    if (is_started_[index]) continue;
+    is_started_[index] = true;
+    const std::uint64_t start = begin_ + index * chunk_;
+    start_reading(*segment_, mapped_, start, std::min(start + chunk_, end_));
+  }
+}
+
+}  // namespace shuffled
