@@ -74,13 +74,15 @@ def spark_app(
     classes = [spark.compile([*JAVA_SOURCES, *java_sources], [spark.plugin_jar])]
     # An app that names the jar with spark.jars gets it that way only.
     jars = [] if "spark.jars" in settings else [spark.plugin_jar]
-    class_path = os.pathsep.join(map(str, classes + jars))
-    paths = {"spark.driver.extraClassPath": class_path, "spark.executor.extraClassPath": class_path}
+    paths = {
+        name: os.pathsep.join(map(str, filter(None, [*classes, *jars, settings.get(name)])))
+        for name in ("spark.driver.extraClassPath", "spark.executor.extraClassPath")
+    }
     socket = {"SHUFFLED_SOCKET": str(driver_socket or directory / "no-daemon")}
     with uninterrupted():
         app = App(directory, spark.environment(directory) | socket, module)
     try:
-        app.run("start", LOOPBACK | paths | dict(settings))
+        app.run("start", LOOPBACK | dict(settings) | paths)
         yield app
     finally:
         app.kill()

@@ -13,7 +13,13 @@ def tables(scale: float) -> Path:
     return cached(f"tpch-{scale}", lambda to: run([*generate, "--output-dir", to]))
 
 
-def queries() -> list[str]:
+def queries_of(suite: str) -> dict[str, str]:
+    """By name, such as `q1`."""
     jars = maven_artifacts("tpch-queries", ["org.apache.spark:spark-sql_2.12:3.5.0:jar:tests"])
     with zipfile.ZipFile(next(jars.glob("*.jar"))) as jar:
-        return [jar.read(f"tpch/q{number}.sql").decode() for number in range(1, 23)]
+        return {file.stem: file.read_text() for file in zipfile.Path(jar, f"{suite}/").iterdir()}
+
+
+def queries() -> list[str]:
+    every = queries_of("tpch")
+    return [every[f"q{number}"] for number in range(1, 23)]

@@ -15,7 +15,7 @@ public final class GroupBy {
   private GroupBy() {}
 
   /** Returns the {@link Digests digests} of the groups. */
-  public static String run(JavaSparkContext spark, int maps, int pairsPerMap) {
+  public static String run(JavaSparkContext spark, int maps, int partitions, int pairsPerMap) {
     RDD<Tuple2<Integer, byte[]>> pairs =
         spark
             .parallelize(List.<Integer>of(), maps)
@@ -30,7 +30,7 @@ public final class GroupBy {
     ClassTag<Integer> keys = ClassTag$.MODULE$.apply(int.class);
     ClassTag<byte[]> values = ClassTag$.MODULE$.apply(byte[].class);
     return Digests.of(
-        JavaPairRDD.fromRDD(pairs, keys, values).groupByKey(maps).rdd(), GroupBy::hash);
+        JavaPairRDD.fromRDD(pairs, keys, values).groupByKey(partitions).rdd(), GroupBy::hash);
   }
 
   private static long hash(Tuple2<Integer, Iterable<byte[]>> group) {
