@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
+
 from tests.bench.caps import Caps, capped
 from tests.bench.report import Row, compare
 from tests.bench.spark_contest import (
@@ -71,12 +73,16 @@ def measure(work: Path, spark: Spark, rounds: int, case: str, job: Job) -> list[
     work.mkdir()
     with ExitStack() as stack:
         groups = {name: stack.enter_context(capped(work, cache_bytes)) for name in sides}
+        # A group cannot be removed while its killed executors are still ending.
+        executors: list[psutil.Process] = []
+        stack.callback(psutil.wait_procs, executors, timeout=30)
         contest = stack.enter_context(contest_of(work, spark, sides, rounds))
         # The JVMs grow to their size before the caps apply.
         contest.warm_up([JOB.fifth()] * (2 if job == JOB else 1))
         unsorted = contest.apps[DEFAULT].run("tera_sort_input", job.maps, job.megabytes)
         for name, app in contest.apps.items():
             for pid in executors_of(app):
+                executors.append(psutil.Process(pid))
                 groups[name].admit(pid)
         for daemon in contest.daemons:
             groups[OURS].admit(daemon.pid)
