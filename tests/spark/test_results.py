@@ -27,6 +27,7 @@ QUICK = [
     *at(5),
     ("rdd", "groupByKey", 201),
     ("rdd", "groupMuch", 1),
+    ("rdd", "sortMuch", 1),
     ("rdd", "largeValues", 3),
     ("rdd", "emptyMaps", 3),
     ("rdd", "orderWithinMaps", 3),

@@ -80,8 +80,20 @@ public final class RddJobs {
   /** The digest covers the order too. */
   public static String sortByKey(JavaSparkContext spark, int partitions) {
     Comparator<Long> falling = (Comparator<Long> & Serializable) (a, b) -> Long.compare(b, a);
-    List<Tuple2<Long, String>> sorted =
-        words(spark, 3).sortByKey(falling, true, partitions).collect();
+    return digestInOrder(words(spark, 3).sortByKey(falling, true, partitions).collect());
+  }
+
+  /** One reducer, whose input outgrows the plugin's own list. The digest covers the order too. */
+  public static String sortMuch(JavaSparkContext spark, int partitions) {
+    List<Tuple2<Long, Integer>> sorted =
+        noise(spark, MAPS, 2500, 4000)
+            .repartitionAndSortWithinPartitions(new HashPartitioner(partitions))
+            .mapValues(Arrays::hashCode)
+            .collect();
+    return digestInOrder(sorted);
+  }
+
+  private static <V> String digestInOrder(List<Tuple2<Long, V>> sorted) {
     return sorted.stream().map(Tuple2::_1).reduce(0L, (hash, key) -> 31 * hash + key)
         + " "
         + sorted.stream().mapToLong(pair -> Digests.mix(hash(pair))).sum();

@@ -19,7 +19,7 @@ import scala.collection.Iterator;
  */
 final class Combining<K, V, C> {
   // Of the input, and of the map when it was last measured. Spark's own leaves 5 MiB unaccounted.
-  private static final long SMALL_BYTES = 8 << 20;
+  static final long SMALL_BYTES = 8 << 20;
 
   private final Function1<V, C> create;
   private final Function2<C, V, C> merge;

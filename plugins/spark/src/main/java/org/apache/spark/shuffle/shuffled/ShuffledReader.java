@@ -9,7 +9,6 @@ import org.apache.spark.serializer.Serializer;
 import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
 import org.apache.spark.shuffle.ShuffleReader;
 import org.apache.spark.util.TaskCompletionListener;
-import scala.Option;
 import scala.Product2;
 import scala.collection.Iterator;
 
@@ -51,9 +50,12 @@ final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
     }
     if (dependency.keyOrdering().isDefined()) {
       records =
-          SparkVersions.<K, C, C>sorter(
-                  context, Option.empty(), Option.empty(), dependency.keyOrdering(), serializer)
-              .insertAllAndUpdateMetrics(pairs(records));
+          Sorting.<K, C>sort(
+              pairs(records),
+              dependency.keyOrdering().get(),
+              serializer,
+              fetched.input::bytesRead,
+              context);
     }
     return pairs(
         records instanceof InterruptibleIterator
