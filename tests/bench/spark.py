@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.bench import celeborn, terasort
 from tests.bench.report import Row, options, report
-from tests.bench.spark_contest import CELEBORN, SIDES, TUNED, Job, contest_of
+from tests.bench.spark_contest import CELEBORN, DEFAULT, SIDES, TUNED, Job, contest_of
 from tools.spark import tpcds, tpch
 from tools.spark.distribution import NEWEST, VERSIONS, Spark
 
@@ -20,8 +20,8 @@ JOBS = {
 TPCH, TPCDS = "TPC-H, scale factor 1", "TPC-DS"
 TPCDS_SCALE = 3
 QUICK_TPC_SCALE = 0.1
-SHUFFLES = [*JOBS, terasort.CASE]
-CASES = [*SHUFFLES, TPCH, TPCDS]
+CASES = [*JOBS, terasort.CASE, TPCH, TPCDS]
+QUICK_CASES = [case for case, job in JOBS.items() if job.megabytes >= 500]
 
 
 def sized(case: str, job: Job, is_quick: bool) -> tuple[str, Job]:
@@ -32,6 +32,9 @@ def in_memory(work: Path, spark: Spark, cases: list[str], chosen: argparse.Names
     sides = dict(SIDES)
     if cases == [TPCDS]:
         del sides[TUNED]
+    # Each JVM takes most of a minute to start and warm up, so only the harder baseline does.
+    if chosen.quick and set(cases) <= set(JOBS):
+        del sides[DEFAULT]
     if chosen.celeborn is not None:
         sides[CELEBORN] = celeborn.settings(chosen.celeborn, chosen.celeborn_jar)
     jobs = {case: JOBS[case] for case in cases if case in JOBS}
@@ -64,13 +67,15 @@ def measure(work: Path, cases: list[str], chosen: argparse.Namespace) -> list[Ro
 
 def parser_of_options() -> argparse.ArgumentParser:
     parser = options("spark", __doc__)
-    parser.epilog = f"The cases: {'; '.join(CASES)}. TeraSort needs root, for its cgroups."
+    parser.epilog = f"The cases: {'; '.join(CASES)}. "
+    parser.epilog += "TeraSort needs root. --quick runs a fifth of each job, against tuned Spark. "
+    parser.epilog += f"Unless others are named, it takes: {'; '.join(QUICK_CASES)}."
     parser.add_argument("--spark", choices=VERSIONS, default=NEWEST, help=f"default: {NEWEST}")
     parser.add_argument(
         "--only",
         action="append",
         metavar="TEXT",
-        help="the cases that have this text; may be repeated. --quick runs TPC only if it is named",
+        help="the cases that have this text; may be repeated",
     )
     parser.add_argument(
         "--tpcds-scale", type=float, metavar="FACTOR", help=f"default: {TPCDS_SCALE}"
@@ -87,7 +92,7 @@ def parser_of_options() -> argparse.ArgumentParser:
 def main() -> int:
     parser = parser_of_options()
     chosen = parser.parse_args()
-    cases = SHUFFLES if chosen.quick else CASES
+    cases = QUICK_CASES if chosen.quick else CASES
     if chosen.only:
         for text in chosen.only:
             if not any(text in case for case in CASES):

@@ -49,10 +49,10 @@ class Job:
 
 
 def require_equal(case: str, results: Mapping[str, Sequence[object]]) -> None:
-    expected = results[DEFAULT][0]
+    expected = results[OURS][0]
     for side, rounds in results.items():
         if any(result != expected for result in rounds):
-            raise CommandError(f"'{case}': a result of {side} is not the first of {DEFAULT}")
+            raise CommandError(f"'{case}': a result of {side} differs from the first of {OURS}")
 
 
 class Contest:
