@@ -20,6 +20,7 @@ constexpr std::chrono::seconds kRestAfterFailure{10};
 Merger::Merger(Store& store, Loops& loops, DiskThreads& disk, Counters& counters)
     : store_(store), loops_(loops), disk_(disk), counters_(counters) {
   for (const DataDirectory& directory : store.directories().all()) lanes_.emplace_back(directory);
+  store.on_first_read([this] { wake(); });
 }
 
 void Merger::wake() {
@@ -76,8 +77,9 @@ Task<Status> Merger::carry_out(Loop& loop, Lane& lane, std::shared_ptr<Merge> me
   for (Signal pause(loop); outcome && !merge->is_done() && !is_stopping_;) {
     const Clock::time_point began = Clock::now();
     outcome = co_await disk_.writers.compute(loop, flow, [merge] { return merge->step(); });
-    // Fetches get half of the time, unless publishes would wait for that.
-    if (disk_.readers.running().active > 0 && counters_.waiting_for_merge.active == 0) {
+    // Fetches get half of the time, unless they or publishes are waiting for this.
+    if (disk_.readers.running().active > 0 && counters_.waiting_for_merge.active == 0 &&
+        !merge->plan().shuffle->readings().is_being_read()) {
       const Clock::time_point now = Clock::now();
       co_await pause.wait_until(now + std::min<Clock::duration>(now - began, kLongestYield));
     }

@@ -20,6 +20,7 @@ constexpr std::chrono::milliseconds kLongestTurn{500};
 constexpr std::chrono::microseconds kSlowGroup{100};
 // Enough reads at once to keep any disk busy.
 constexpr std::size_t kOutputsReadAhead = 8 * kGroupSize;
+constexpr std::chrono::milliseconds kMergeCheck{10};
 constexpr std::uint64_t kMergedBytesAhead = 4 * kMiB;
 
 class Gatherer {
@@ -36,21 +37,27 @@ class Gatherer {
     Status outcome;
     const Clock::time_point started = Clock::now();
     Clock::time_point last = started;
+    bool is_cold = shuffle_.readings().is_cold();
     std::size_t asked_for = 0;
     for (std::span rest(selection_.map_ids); !rest.empty();) {
+      if (is_cold && asked_for == 0) {
+        asked_for = std::min(kOutputsReadAhead, rest.size());
+        ask_disk_for(rest.first(asked_for));
+        // The disk sets the pace, and each batch begins by waiting for it.
+        batch_.use_all_room();
+      }
       const std::size_t count = std::min(kGroupSize, rest.size());
       outcome = gather_group(rest.first(count));
       rest = rest.subspan(count);
-      const Clock::time_point now = Clock::now();
-      if (!outcome || full_ || now - started > kLongestTurn) break;
-      const bool may_be_cold = now - std::exchange(last, now) > kSlowGroup || asked_for > 0;
       asked_for -= std::min(asked_for, count);
-      if (may_be_cold && asked_for == 0 && !rest.empty() && has_read_from_disk()) {
-        asked_for = std::min(kOutputsReadAhead, rest.size());
-        ask_disk_for(rest.first(asked_for));
-        // The next batch would have to wait for a group again to learn that it is cold.
-        batch_.use_all_room();
+      const Clock::time_point now = Clock::now();
+      const bool is_slow = now - std::exchange(last, now) > kSlowGroup;
+      if ((is_slow || is_cold) && has_read_from_disk()) {
+        is_cold = true;
+        shuffle_.readings().note_disk_read();
+        if (outcome) give_way_to_merge(started + kLongestTurn);
       }
+      if (!outcome || full_ || Clock::now() - started >= kLongestTurn) break;
     }
     // If an output fails midway, its pieces are taken back: the cursor cannot say whether a block
     // has ended without the index entry that follows it.
@@ -64,6 +71,13 @@ class Gatherer {
   }
 
  private:
+  // Reading its sources block by block would starve the merge that puts an end to that.
+  void give_way_to_merge(Deadline until) const {
+    while (being_merged_ != nullptr && being_merged_->is_being_merged && Clock::now() < until) {
+      sleep_for(kMergeCheck);
+    }
+  }
+
   Status gather_group(std::span<const std::uint64_t> map_ids) {
     look_up(map_ids);
     for (std::size_t i = 0; i < map_ids.size() && !full_; ++i) {
@@ -103,6 +117,8 @@ class Gatherer {
           output.record.partition_count < selection_.partitions.end) {
         break;
       }
+      if (output.segment->is_being_merged) being_merged_ = output.segment;
+      if (being_merged_ != nullptr && outputs.size() >= kGroupSize) break;
       next_step_waits_on(&output.segment->health());
       const auto mapped = map(output);
       if (mapped && !output.segment->merge) outputs.emplace_back(output, *mapped);
@@ -216,6 +232,7 @@ class Gatherer {
   BatchBuilder batch_;
   Cursor next_;
   bool full_ = false;
+  const Segment* being_merged_ = nullptr;
   // By an output's place in its group.
   std::array<StoredOutput, kGroupSize> group_;
   std::array<Bytes, kGroupSize> mappings_;
@@ -230,7 +247,6 @@ class Gatherer {
 Result<BatchLayout> gather(const Shuffle& shuffle, const GatherParts& parts,
                            const Selection& selection, MutableBytes into) {
   SHUFFLED_CHECK(into.size() >= kMinBatchBytes && into.size() <= kMaxBatchBytes);
-  shuffle.note_read();
   for (;;) {
     const Shuffle::Era era = shuffle.era();
     auto batch = Gatherer(shuffle, parts, selection, into).run();

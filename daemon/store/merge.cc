@@ -28,6 +28,7 @@ struct Merge::Input {
 
 Merge::Merge(MergePlan plan, Parts parts) : plan_(std::move(plan)), parts_(parts) {
   for (const auto& source : plan_.sources) {
+    source->is_being_merged = true;
     std::ranges::copy(plan_.shuffle->take_for_merge(*source), std::back_inserter(outputs_));
   }
   std::ranges::sort(outputs_, {}, [](const StoredOutput& one) { return one.record.map_id; });
@@ -35,6 +36,7 @@ Merge::Merge(MergePlan plan, Parts parts) : plan_(std::move(plan)), parts_(parts
 }
 
 Merge::~Merge() {
+  for (const auto& source : plan_.sources) source->is_being_merged = false;
   // The next start may find that it has taken the sources' place, so all stay as they are.
   if (may_be_committed_) return;
   if (merged_) {
@@ -70,8 +72,8 @@ Status Merge::open_inputs() {
     SHUFFLED_TRY(memory);
     memory_ = std::move(*memory);
   }
-  // Each input has two chunks under way.
-  const std::size_t chunk = std::clamp(plan_.cache_bytes / 2 / outputs_.size(), 64 * kKiB, kMiB);
+  // Each input has two chunks under way, and two that it has left behind.
+  const std::size_t chunk = std::clamp(plan_.cache_bytes / 4 / outputs_.size(), 64 * kKiB, kMiB);
   const std::size_t end = std::min(outputs_.size(), inputs_.size() + kInputsOpenedInStep);
   while (inputs_.size() < end) {
     const StoredOutput& output = outputs_[inputs_.size()];
@@ -111,7 +113,7 @@ Status Merge::create_file() {
   next_step_waits_on(&first.health());
   auto file = create_file_of(*merged_, plan_.label);
   SHUFFLED_TRY(file);
-  writer_ = std::make_unique<MergedWriter>(*merged_, std::move(*file), parts_.budget);
+  writer_ = std::make_unique<MergedWriter>(*merged_, std::move(*file), parts_.budget, plan_.stays_in_cache);
   // Before it holds anything, so that a removal names it.
   const bool is_added =
       plan_.shuffle->add_segment(merged_, {plan_.account->memory->charge(kEntryCost)});

@@ -22,7 +22,6 @@ constexpr std::uint64_t kLargestMerge = 4 * kGiB;
 constexpr std::uint64_t kShortestRunShare = 32;
 // A merge needs as much again as its sources, and must not be why a publish finds no space.
 constexpr std::uint64_t kSpaceFactor = 4;
-constexpr std::chrono::milliseconds kQuietOnceRead{200};
 // Linux's default for how long a page stays dirty.
 constexpr std::chrono::seconds kNotWrittenFor{30};
 
@@ -72,9 +71,8 @@ std::uint64_t stored_bytes(const std::vector<AppSnapshot>& apps) {
 }
 
 bool has_ended(const Backlog& backlog, const MergeRules& rules) {
-  const Clock::duration quiet = Clock::now() - backlog.tally.last_commit;
-  const bool is_read = backlog.shuffle->last_read() > backlog.tally.last_commit;
-  return quiet >= rules.quiet || (is_read && quiet >= kQuietOnceRead);
+  const Clock::time_point last = backlog.tally.last_commit;
+  return Clock::now() - last >= rules.quiet || backlog.shuffle->readings().follow(last);
 }
 
 // The newest first, since they are still in memory. Empty if too much is held by writers.
@@ -132,12 +130,15 @@ std::optional<MergePlan> plan_merge(const std::vector<AppSnapshot>& apps,
     auto sources = seal_sources(backlog, size, space, rules);
     if (sources.empty()) continue;
     const AppSnapshot& app = *backlog.app;
+    const std::uint64_t cache = room / 4 * 3 / directory_count;
+    const std::uint64_t spare = cache - std::min(cache, size);
     return MergePlan{.shuffle = backlog.shuffle,
                      .label = {app.key, backlog.id, app.chosen_timeout, app.account->uid},
                      .account = app.account,
                      .sources = std::move(sources),
-                     .cache_bytes = room / 2 / directory_count,
-                     .most_growth = size * directory_count};
+                     .cache_bytes = cache,
+.stays_in_cache = spare >= 2 * size,
+                     .most_growth = std::clamp(spare / 2, size / 8, size) * directory_count};
   }
   return std::nullopt;
 }

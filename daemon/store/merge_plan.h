@@ -31,6 +31,8 @@ struct MergePlan {
   std::vector<std::shared_ptr<Segment>> sources;
   // What the page cache can spare for it.
   std::uint64_t cache_bytes = 0;
+  // If not, what it writes would push its own sources out.
+  bool stays_in_cache = true;
   // How much the shuffle may grow meanwhile, for the next merge to find its sources in memory.
   std::uint64_t most_growth = 0;
 };

@@ -136,7 +136,7 @@ TEST_CASE_METHOD(Merging, "the last outputs are merged once they are read") {
   reopen();
   fill(8);
   everything();
-  CHECK(eventually([&] { return plan() != nullptr; }));
+  CHECK(plan() != nullptr);
 }
 
 TEST_CASE_METHOD(Merging, "a crash after any step of a merge leaves every output, once") {

@@ -19,10 +19,11 @@ constexpr std::uint64_t kWriteBackLag = 4 * kWriteBackStep;
 
 }  // namespace
 
-MergedWriter::MergedWriter(Segment& segment, Descriptor file, Budget& budget)
+MergedWriter::MergedWriter(Segment& segment, Descriptor file, Budget& budget, bool stays_in_cache)
     : segment_(segment),
       file_(std::move(file)),
       budget_(budget),
+      stays_in_cache_(stays_in_cache),
       written_(format::aligned(segment.merge->partitions_offset() +
                                    segment.merge->partition_count * sizeof(format::PartitionRecord),
                                format::kDataStart)),
@@ -93,19 +94,22 @@ Status MergedWriter::flush(std::size_t size) {
   written_ += size;
   used_ -= size;
   std::memmove(buffer_.data(), buffer_.data() + size, used_);
-  if (written_ - sent_to_disk_ < kWriteBackStep) return {};
-  const auto write_back = [this](std::uint64_t end, unsigned flags) {
+  return written_ - sent_to_disk_ < kWriteBackStep ? Status() : write_back();
+}
+
+// Waiting takes the report of a failed write away from the sync at the end.
+Status MergedWriter::write_back() {
+  const auto ask = [this](std::uint64_t end, unsigned flags) {
     next_step_waits_on(&segment_.health());
     return ::sync_file_range(file_.get(), 0, static_cast<off_t>(end), flags) == 0 ||
            errno == ENOSYS;
   };
   sent_to_disk_ = written_;
-  // Waiting takes the report of a failed write away from the sync at the end.
-  if (!write_back(written_, SYNC_FILE_RANGE_WRITE) ||
-      (written_ > kWriteBackLag &&
-       !write_back(written_ - kWriteBackLag, SYNC_FILE_RANGE_WAIT_AFTER))) {
-    return fail_errno(errno, "cannot write");
-  }
+  if (!ask(written_, SYNC_FILE_RANGE_WRITE)) return fail_errno(errno, "cannot write");
+  if (written_ <= kWriteBackLag) return {};
+  const std::uint64_t end = written_ - kWriteBackLag;
+  if (!ask(end, SYNC_FILE_RANGE_WAIT_AFTER)) return fail_errno(errno, "cannot write");
+  if (!stays_in_cache_) ::posix_fadvise(file_.get(), 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);
   return {};
 }
 

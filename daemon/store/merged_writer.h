@@ -12,7 +12,7 @@ namespace shuffled {
 class MergedWriter {
  public:
   // The segment's merge record has its counts, and `file` its header.
-  MergedWriter(Segment& segment, Descriptor file, Budget& budget);
+  MergedWriter(Segment& segment, Descriptor file, Budget& budget, bool stays_in_cache);
 
   // Where the bytes of the next piece go. Partitions must not fall.
   Result<std::byte*> room_for(std::uint32_t partition);
@@ -30,12 +30,14 @@ class MergedWriter {
   Status end_partitions_before(std::uint32_t partition);
   Status append(Bytes bytes);
   Status flush(std::size_t size);
+  Status write_back();
   Status write(Bytes bytes, std::uint64_t offset);
   Status sync();
 
   Segment& segment_;
   Descriptor file_;
   Budget& budget_;
+  const bool stays_in_cache_;
   std::vector<std::byte> buffer_;
   std::size_t used_ = 0;
   std::uint64_t written_;

@@ -37,6 +37,7 @@ struct Segment {
   std::optional<format::MergeRecord> merge;
   std::atomic<bool> removed = false;
   std::atomic<bool> is_synced = false;
+  std::atomic<bool> is_being_merged = false;
 
   // These belong to the writer that holds the segment.
   std::uint64_t committed_end = format::kDataStart;

@@ -15,6 +15,7 @@
 #include "daemon/store/accounts.h"
 #include "daemon/store/mapping_cache.h"
 #include "daemon/store/segment.h"
+#include "daemon/store/readings.h"
 
 namespace shuffled {
 
@@ -101,8 +102,7 @@ class Shuffle {
   void switch_to(const Segment& merged, std::span<const StoredOutput> outputs,
                  std::vector<std::shared_ptr<Segment>> sources);
 
-  void note_read() const { last_read_ = Clock::now(); }
-  Clock::time_point last_read() const { return last_read_; }
+  Readings& readings() const { return readings_; }
 
   // Commits `record` unless its map id is taken by an output other than `replaced`. Returns
   // whichever output holds the map id.
@@ -141,7 +141,7 @@ class Shuffle {
   // Held from choosing the winner of a map id until its record is written and registered.
   KeyedLock<std::uint64_t> committing_;
   std::atomic<bool> removed_ = false;
-  mutable std::atomic<Clock::time_point> last_read_ = Clock::time_point::min();
+  mutable Readings readings_;
 
   mutable SharedMutex mutex_;
   // In the order of their commits, which is about the order that readers name them in.

@@ -77,6 +77,7 @@ Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into,
   SHUFFLED_CHECK(!selection.map_ids.empty());
   Result<BatchLayout> batch;
   if (const auto shuffle = registry_.find(selection.app, selection.shuffle)) {
+    if (shuffle->readings().note_read()) on_first_read_();
     batch = shuffled::gather(*shuffle, {mappings_, read_ahead_bytes_, splices}, selection, into);
   } else {
     batch = fail(Code::kNotFound,

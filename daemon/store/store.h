@@ -45,6 +45,9 @@ class Store {
   // How large the page cache could grow when plan_merge() last had to know, or 0.
   std::uint64_t cache_room() const { return cache_room_; }
 
+  // Set it before any read. It is called, on any thread, when a shuffle's readers begin.
+  void on_first_read(std::function<void()> call) { on_first_read_ = std::move(call); }
+
   // Does not touch the disk yet. A retry gives the time of its first attempt.
   Result<std::unique_ptr<OutputWriter>> begin_output(const AppKey& app, Uid caller,
                                                      const OutputName& name,
@@ -77,6 +80,7 @@ class Store {
   Budget& budget_;
   const MergeRules merge_rules_;
   std::atomic<std::uint64_t> cache_room_ = 0;
+  std::function<void()> on_first_read_ = [] {};
   Accounts accounts_;
   MappingCache mappings_;
   Leftovers leftovers_;
