@@ -28,7 +28,8 @@ Capacity Capacity::current(const std::filesystem::path& root) {
     // A cgroup has the files of version 2, or those of version 1.
     for (const auto& [quota, period] :
          {std::pair(limit_in(cgroup / "cpu.max"), limit_in(cgroup / "cpu.max", 1)),
-          std::pair(limit_in(cgroup / "cpu.cfs_quota_us"), limit_in(cgroup / "cpu.cfs_period_us"))}) {
+          std::pair(limit_in(cgroup / "cpu.cfs_quota_us"),
+                    limit_in(cgroup / "cpu.cfs_period_us"))}) {
       if (quota && period) {
         capacity.cores = std::min(capacity.cores, (*quota + *period - 1) / *period);
       }

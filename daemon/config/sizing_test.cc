@@ -80,7 +80,8 @@ TEST_CASE_METHOD(Cgroups, "the lowest limit on the way to a version 2 cgroup cou
   CHECK(capacity().cores == 1);
 }
 
-TEST_CASE_METHOD(Cgroups, "the page cache has the room that other memory leaves under every limit") {
+TEST_CASE_METHOD(Cgroups,
+                 "the page cache has the room that other memory leaves under every limit") {
   put("proc/meminfo", "MemTotal:       900 kB\nMemFree:  1 kB\nMemAvailable:    500 kB\n");
   CHECK(page_cache_room(root / "") == 500 * kKiB);
   put("proc/self/cgroup", "5:memory:/job\n0::/pod\n");

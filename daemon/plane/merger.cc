@@ -63,7 +63,8 @@ Task<> Merger::serve(Loop& loop, Lane& lane, std::unique_ptr<Counted> /*counted*
     if (merged || merged.error().code == Code::kAborted) continue;
     log::warning("a merge in {} was given up, so small blocks may be slow to read: {}",
                  lane.directory.path.string(), merged.error().message);
-    if (merged.error().code != Code::kDataLoss) lane.resting_until = Clock::now() + kRestAfterFailure;
+    if (merged.error().code != Code::kDataLoss)
+      lane.resting_until = Clock::now() + kRestAfterFailure;
   }
   lane.is_busy = false;
 }

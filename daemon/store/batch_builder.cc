@@ -82,9 +82,9 @@ void BatchBuilder::end_run() {
     end += rows_[row].length;
     const std::uint32_t map_index = rows_[row].map_index;
     if (end <= moved || (end < run.size && rows_[row + 1].map_index == map_index)) continue;
-    add_copy(map_index, {&into_[start + moved],
-                         run.mapped.subspan(run.file_offset + moved, end - moved),
-                         &run.segment->health()});
+    add_copy(map_index,
+             {&into_[start + moved], run.mapped.subspan(run.file_offset + moved, end - moved),
+              &run.segment->health()});
     moved = end;
   }
 }

@@ -6,8 +6,8 @@
 
 #include "common/clock.h"
 #include "daemon/store/batch_builder.h"
-#include "daemon/store/read_ahead.h"
 #include "daemon/store/merged_reader.h"
+#include "daemon/store/read_ahead.h"
 
 namespace shuffled {
 namespace {
@@ -197,8 +197,7 @@ class Gatherer {
   // Empty unless it can be read with no system call.
   Bytes mapped_already(const StoredOutput& output) const {
     const auto known = mapped_.find(output.segment);
-    const bool is_usable = known != mapped_.end() &&
-                           known->second.size() >= output.end() &&
+    const bool is_usable = known != mapped_.end() && known->second.size() >= output.end() &&
                            !output.segment->health().is_hung();
     return is_usable ? known->second : Bytes();
   }

@@ -72,8 +72,9 @@ Status Merge::open_inputs() {
     SHUFFLED_TRY(memory);
     memory_ = std::move(*memory);
   }
-  // Each input has two chunks under way, and two that it has left behind.
-  const std::size_t chunk = std::clamp(plan_.cache_bytes / 4 / outputs_.size(), 64 * kKiB, kMiB);
+  // Each input has two under way. The kernel drops those sooner than the ones that have been used,
+  // so they must be a small part of the cache.
+  const std::size_t chunk = std::clamp(plan_.cache_bytes / 12 / outputs_.size(), 64 * kKiB, kMiB);
   const std::size_t end = std::min(outputs_.size(), inputs_.size() + kInputsOpenedInStep);
   while (inputs_.size() < end) {
     const StoredOutput& output = outputs_[inputs_.size()];
@@ -113,7 +114,8 @@ Status Merge::create_file() {
   next_step_waits_on(&first.health());
   auto file = create_file_of(*merged_, plan_.label);
   SHUFFLED_TRY(file);
-  writer_ = std::make_unique<MergedWriter>(*merged_, std::move(*file), parts_.budget, plan_.stays_in_cache);
+  writer_ = std::make_unique<MergedWriter>(*merged_, std::move(*file), parts_.budget,
+                                           plan_.stays_in_cache);
   // Before it holds anything, so that a removal names it.
   const bool is_added =
       plan_.shuffle->add_segment(merged_, {plan_.account->memory->charge(kEntryCost)});

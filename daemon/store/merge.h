@@ -5,9 +5,9 @@
 #include <memory>
 #include <queue>
 
+#include <map>
 #include "daemon/store/leftovers.h"
 #include "daemon/store/merge_plan.h"
-#include <map>
 
 namespace shuffled {
 

@@ -46,7 +46,8 @@ std::vector<Backlog> backlogs_in(const std::vector<AppSnapshot>& apps,
       std::map<std::string, Backlog> by_node_id;
       for (const UnmergedSegment& one : shuffle->unmerged_in(directory)) {
         if (one.tally.bytes >= rules.good_read * one.tally.blocks) continue;
-        Backlog& backlog = by_node_id.try_emplace(one.segment->node_id, &app, id, shuffle).first->second;
+        Backlog& backlog =
+            by_node_id.try_emplace(one.segment->node_id, &app, id, shuffle).first->second;
         backlog.segments.push_back(one);
         backlog.tally += one.tally;
       }
@@ -102,8 +103,9 @@ std::vector<std::shared_ptr<Segment>> seal_sources(Backlog& backlog, std::uint64
 
 std::uint64_t cache_room_for(const DataDirectory& directory) {
   struct statfs file_system{};
-  const bool is_in_memory = ::statfs(directory.path.c_str(), &file_system) == 0 &&
-                            (file_system.f_type == TMPFS_MAGIC || file_system.f_type == RAMFS_MAGIC);
+  const bool is_in_memory =
+      ::statfs(directory.path.c_str(), &file_system) == 0 &&
+      (file_system.f_type == TMPFS_MAGIC || file_system.f_type == RAMFS_MAGIC);
   return is_in_memory ? UINT64_MAX : page_cache_room();
 }
 
@@ -121,8 +123,9 @@ std::optional<MergePlan> plan_merge(const std::vector<AppSnapshot>& apps,
   const std::uint64_t space = directory.health->room_bytes / kSpaceFactor;
   for (Backlog& backlog : backlogs) {
     const std::uint64_t least = rules.good_read * backlog.tally.most_partitions;
-    const std::uint64_t size = std::min(
-        kLargestMerge, std::clamp(room / kMergeShare / directory_count, least, kLongestRun * least));
+    const std::uint64_t size =
+        std::min(kLargestMerge,
+                 std::clamp(room / kMergeShare / directory_count, least, kLongestRun * least));
     const bool is_due = backlog.tally.bytes >= size ||
                         backlog.tally.outputs >= format::kMostMergedOutputs / 2 ||
                         has_ended(backlog, rules);
@@ -137,7 +140,7 @@ std::optional<MergePlan> plan_merge(const std::vector<AppSnapshot>& apps,
                      .account = app.account,
                      .sources = std::move(sources),
                      .cache_bytes = cache,
-.stays_in_cache = spare >= 2 * size,
+                     .stays_in_cache = spare >= 2 * size,
                      .most_growth = std::clamp(spare / 2, size / 8, size) * directory_count};
   }
   return std::nullopt;

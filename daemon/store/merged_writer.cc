@@ -62,7 +62,8 @@ Status MergedWriter::end_partitions_before(std::uint32_t partition) {
   while (partitions_.size() < partition) {
     const auto ended = static_cast<std::uint32_t>(partitions_.size());
     constexpr std::array<std::byte, sizeof(format::IndexEntry)> kPadding{};
-    SHUFFLED_TRY(append(std::span(kPadding).first(format::aligned(size(), kPadding.size()) - size())));
+    SHUFFLED_TRY(
+        append(std::span(kPadding).first(format::aligned(size(), kPadding.size()) - size())));
     format::PartitionRecord& record =
         partitions_.emplace_back(partition_start_, size(), index_.size());
     record.own_checksum =
@@ -109,7 +110,8 @@ Status MergedWriter::write_back() {
   if (written_ <= kWriteBackLag) return {};
   const std::uint64_t end = written_ - kWriteBackLag;
   if (!ask(end, SYNC_FILE_RANGE_WAIT_AFTER)) return fail_errno(errno, "cannot write");
-  if (!stays_in_cache_) ::posix_fadvise(file_.get(), 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);
+  if (!stays_in_cache_)
+    ::posix_fadvise(file_.get(), 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);
   return {};
 }
 

@@ -36,6 +36,7 @@ Result<std::optional<NodeFile>> read_node_file(const std::filesystem::path& dire
 Status write_node_file(const std::filesystem::path& directory, const NodeFile& content);
 
 // The error for a file that a later release wrote.
-Failure newer_format(const std::filesystem::path& path, std::uint64_t version, std::uint32_t newest_known);
+Failure newer_format(const std::filesystem::path& path, std::uint64_t version,
+                     std::uint32_t newest_known);
 
 }  // namespace shuffled

@@ -102,8 +102,8 @@ bool OutputReader::advance() {
   const std::uint64_t next = position_ + 1;
   if (at_hand_ != nullptr && next - at_hand_->position >= at_hand_->count) {
     const std::span entries = std::span(at_hand_->entries)
-                                  .first(std::min<std::uint64_t>(at_hand_->entries.size(),
-                                                                 output_.record.piece_count - next));
+                                  .first(std::min<std::uint64_t>(
+                                      at_hand_->entries.size(), output_.record.piece_count - next));
     const bool are_copied = guarded_copy(copy_of_entries(output_, mapped_, next, entries));
     at_hand_->position = next;
     at_hand_->count = are_copied ? entries.size() : 0;

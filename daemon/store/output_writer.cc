@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "daemon/base/log.h"
-#include "daemon/store/disk_room.h"
 #include "daemon/store/damage.h"
+#include "daemon/store/disk_room.h"
 
 namespace shuffled {
 namespace {

@@ -121,7 +121,8 @@ std::vector<AppSnapshot> Registry::snapshot() const {
   for (const auto& [key, app] : apps_) {
     const auto idle =
         app.pins > 0 ? seconds(0) : std::chrono::floor<seconds>(Clock::now() - app.last_used);
-    AppSnapshot& snapshot = snapshots.emplace_back(key, app.pins, idle, timeout_of(app), app.chosen_timeout, app.account);
+    AppSnapshot& snapshot = snapshots.emplace_back(key, app.pins, idle, timeout_of(app),
+                                                   app.chosen_timeout, app.account);
     for (const auto& [id, shuffle] : app.shuffles) {
       if (shuffle->usage().outputs > 0) snapshot.shuffles.emplace(id, shuffle);
     }

@@ -155,8 +155,9 @@ bool Shuffle::register_output(const StoredOutput& stored, Charge charge) {
   if (segment.merge || is_listed) return true;
   OwnedSegment& owned = segments_.at(segment.path.native());
   owned.places.push_back(place->second);
-  owned.tally += {1, record.size, std::min<std::uint64_t>(record.piece_count, record.partition_count),
-                  record.partition_count, Clock::now()};
+  owned.tally +=
+      {1, record.size, std::min<std::uint64_t>(record.piece_count, record.partition_count),
+       record.partition_count, Clock::now()};
   return true;
 }
 

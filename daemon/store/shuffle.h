@@ -14,8 +14,8 @@
 #include "daemon/base/keyed_lock.h"
 #include "daemon/store/accounts.h"
 #include "daemon/store/mapping_cache.h"
-#include "daemon/store/segment.h"
 #include "daemon/store/readings.h"
+#include "daemon/store/segment.h"
 
 namespace shuffled {
 

@@ -13,10 +13,10 @@
 #include "daemon/store/batch.h"
 #include "daemon/store/data_directories.h"
 #include "daemon/store/mapping_cache.h"
+#include "daemon/store/merge.h"
 #include "daemon/store/output_writer.h"
 #include "daemon/store/registry.h"
 #include "daemon/store/removals.h"
-#include "daemon/store/merge.h"
 
 namespace shuffled {
 
