@@ -17,7 +17,7 @@ BASELINES = {"remote fetch": "one TCP stream", "local fetch": "memcpy", "publish
 TLS_PHASE, TLS_BLOCK_SIZE = "remote fetch over TLS", "1 MiB"
 # By default an output of these blocks has only 16 of them.
 WIDE_PHASE, WIDE_BLOCK_SIZE, WIDE_MAPS = "publish in outputs of 200 blocks", "64 KiB", 41
-IDLE_SECONDS = 10
+IDLE_SECONDS, QUICK_IDLE_SECONDS = 10, 3
 
 
 def measure_baselines(work: Path) -> dict[str, list[float]]:
@@ -35,18 +35,18 @@ def measure_daemons(reader: Daemon, source: Daemon, size: str, *flags: object) -
     return {phase["name"]: phase["megabytes_per_second"] for phase in figures["phases"]}
 
 
-def measure_idle(daemons: list[Daemon]) -> Row:
+def measure_idle(daemons: list[Daemon], seconds: int) -> Row:
     """The daemons are still connected, so this includes their heartbeats."""
     before = [daemon.cpu_seconds() for daemon in daemons]
-    time.sleep(IDLE_SECONDS)
+    time.sleep(seconds)
     used = max(daemon.cpu_seconds() - start for daemon, start in zip(daemons, before, strict=True))
-    percent = 100 * used / IDLE_SECONDS
+    percent = 100 * used / seconds
     return Row(
         "idle daemon", "1% of a core", "% of a core", round(percent, 3), 1, round(1 / percent, 2)
     )
 
 
-def measure(work: Path, rounds: int) -> list[Row]:
+def measure(work: Path, rounds: int, is_quick: bool) -> list[Row]:
     ours: dict[tuple[str, str], list[float]] = defaultdict(list)
     theirs: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
     work.mkdir()
@@ -68,7 +68,7 @@ def measure(work: Path, rounds: int) -> list[Row]:
                     rate = measure_daemons(reader, source, size, "--maps", WIDE_MAPS)["publish"]
                     ours[WIDE_PHASE, size].append(rate)
                     theirs[WIDE_PHASE, size].append(baselines["publish"])
-        idle = measure_idle([reader, source])
+        idle = measure_idle([reader, source], QUICK_IDLE_SECONDS if is_quick else IDLE_SECONDS)
     rows = []
     names = BASELINES | {TLS_PHASE: BASELINES["remote fetch"], WIDE_PHASE: BASELINES["publish"]}
     for phase, size in sorted(ours, key=lambda case: list(names).index(case[0])):

@@ -25,9 +25,9 @@ from tools.dask_cluster import dask_cluster
 
 PARTITIONS = 64
 COLUMNS = 8
-ROWS = 10**9 // (PARTITIONS * COLUMNS * 8)
-# About ten rows for each, so that their order can be compared.
-KEYS = PARTITIONS * ROWS // 10
+GIGABYTES, QUICK_GIGABYTES = 1, 0.25
+# So that their order can be compared.
+ROWS_OF_A_KEY = 10
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 SHUFFLES: dict[str, Callable[[Any], Any]] = {
     "ours": lambda frame: shuffled_dask.shuffle(frame, "key"),
@@ -40,10 +40,12 @@ IN_FLIGHT = 2
 FETCH_SECONDS = 2
 
 
-def make_partition(number: int) -> pd.DataFrame:
+def make_partition(number: int, gigabytes: float) -> pd.DataFrame:
+    rows = int(gigabytes * 1e9) // (PARTITIONS * COLUMNS * 8)
+    keys = PARTITIONS * rows // ROWS_OF_A_KEY
     random = np.random.default_rng(number)
-    values = {f"value{column}": random.random(ROWS) for column in range(1, COLUMNS)}
-    return pd.DataFrame({"key": random.integers(0, KEYS, ROWS), **values})
+    values = {f"value{column}": random.random(rows) for column in range(1, COLUMNS)}
+    return pd.DataFrame({"key": random.integers(0, keys, rows), **values})
 
 
 def checksum(frame: pd.DataFrame) -> pd.DataFrame:
@@ -64,20 +66,21 @@ def key_digests(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def run_shuffle(
-    client: Client, how: str, daemons: list[Daemon], digest: Callable[[Any], Any]
+    client: Client, how: str, daemons: list[Daemon], digest: Callable[[Any], Any], gigabytes: float
 ) -> tuple[Run, float, Any]:
     """Returns what all processes spent, the workers' own peak megabytes, and the checksums."""
     workers = list(client.run(os.getpid).values())
     # The scheduler is in this process.
     others = [os.getpid(), *(daemon.pid for daemon in daemons if how == "ours")]
-    frame = dd.from_map(make_partition, range(PARTITIONS), meta=make_partition(0).iloc[:0])
-    meta = checksum(make_partition(0))
-    with metered(workers) as own, metered(workers + others, gigabytes=1) as run:
+    first = make_partition(0, gigabytes)
+    frame = dd.from_map(make_partition, range(PARTITIONS), args=[gigabytes], meta=first.iloc[:0])
+    meta = checksum(first)
+    with metered(workers) as own, metered(workers + others, gigabytes) as run:
         sums = SHUFFLES[how](frame).map_partitions(digest, meta=meta).compute()
     return run, own.peak_megabytes, sums.to_numpy().sum(axis=0).tolist()
 
 
-def measure_dask(work: Path, daemons: list[Daemon], rounds: int) -> list[Row]:
+def measure_dask(work: Path, daemons: list[Daemon], rounds: int, gigabytes: float) -> list[Row]:
     """Each has a cluster of its own, so that neither inherits the other's heap."""
     sockets = [daemon.socket for daemon in daemons]
     outcomes: dict[str, list[tuple[Run, float, Any]]] = {how: [] for how in SHUFFLES}
@@ -88,14 +91,14 @@ def measure_dask(work: Path, daemons: list[Daemon], rounds: int) -> list[Row]:
                 with client.as_current():
                     # Grouping would outweigh the shuffle, so it is left to the warm-up.
                     digest = checksum if number else key_digests
-                    outcomes[how].append(run_shuffle(client, how, daemons, digest))
+                    outcomes[how].append(run_shuffle(client, how, daemons, digest, gigabytes))
                 time.sleep(1)
     ours, theirs = ([sums for _, _, sums in outcomes[how]] for how in SHUFFLES)
     if ours != theirs:
         raise CommandError("the two shuffles gave different results")
     runs = [[run for run, _, _ in outcomes[how][1:]] for how in SHUFFLES]
     peaks = [[peak for _, peak, _ in outcomes[how][1:]] for how in SHUFFLES]
-    case, baseline = "Dask, 1 GB, 64 x 64", "P2P shuffle"
+    case, baseline = f"Dask, {gigabytes} GB, 64 x 64", "P2P shuffle"
     return [
         compare(f"{case}: time", baseline, "s", *([run.seconds for run in each] for each in runs)),
         *cost_rows(case, baseline, *runs),
@@ -164,14 +167,16 @@ def measure_fetch(reader: Daemon, source: Daemon, rounds: int) -> list[Row]:
     return rows
 
 
-def measure(work: Path, rounds: int) -> list[Row]:
+def measure(work: Path, rounds: int, gigabytes: float) -> list[Row]:
     with cluster(work, 2) as daemons:
-        return measure_dask(work, daemons, rounds) + measure_fetch(daemons[0], daemons[1], rounds)
+        rows = measure_dask(work, daemons, rounds, gigabytes)
+        return rows + measure_fetch(daemons[0], daemons[1], rounds)
 
 
 def main() -> int:
     arguments = options("python", __doc__).parse_args()
-    return report(lambda work: measure(work, arguments.rounds), arguments.json)
+    gigabytes = QUICK_GIGABYTES if arguments.quick else GIGABYTES
+    return report(lambda work: measure(work, arguments.rounds, gigabytes), arguments.json)
 
 
 if __name__ == "__main__":

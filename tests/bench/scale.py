@@ -16,11 +16,16 @@ from tests.bench.report import Row, compare, options, progress, report, within
 from tools.chaos.usage import descriptors
 from tools.cluster import CommandError, Daemon, cluster
 
-OUTPUTS = PARTITIONS = 10_000
+PARTITIONS = 10_000
+# The outputs or the daemons of each part, in full and with --quick.
+COUNTS = {
+    "outputs": (10_000, 1000),
+    "all-to-all": (32, 12),
+    "first-fetch": (256, 32),
+    "crowd": (300, 40),
+}
 RESTART_SECONDS = 10
-NODES, MAPS_ON_NODE, BLOCK_BYTES = 32, 4, 256 * 1024
-CROWD = 300
-SOURCES = 256
+MAPS_ON_NODE, BLOCK_BYTES = 4, 256 * 1024
 FLEETS = (1000, 10_000)
 # Workers close their spare connections within this time.
 SETTLING_SECONDS = 10
@@ -34,20 +39,20 @@ LIMITS = {
 }
 
 
-def check_stamps(daemon: Daemon, partition: int) -> None:
-    outputs = [Output(Location(""), map_id, PARTITIONS, 0) for map_id in range(OUTPUTS)]
+def check_stamps(daemon: Daemon, maps: int, partition: int) -> None:
+    outputs = [Output(Location(""), map_id, PARTITIONS, 0) for map_id in range(maps)]
     with shuffled_client.connect(daemon.socket) as client:
         blocks = client.app("shuffle-ctl-bench").shuffle(0).fetch(outputs, partition)
         found = [block.data for block in blocks]
-    if found != [(map_id << 32 | partition).to_bytes(8, "little") for map_id in range(OUTPUTS)]:
+    if found != [(map_id << 32 | partition).to_bytes(8, "little") for map_id in range(maps)]:
         raise CommandError(f"partition {partition} is wrong after a restart")
 
 
-def measure_outputs(work: Path, rounds: int) -> list[Row]:
-    case = f"{OUTPUTS} outputs of {PARTITIONS} partitions"
+def measure_outputs(work: Path, maps: int, rounds: int) -> list[Row]:
+    case = f"{maps} outputs of {PARTITIONS} partitions"
     progress(case)
     with cluster(work, 1) as (daemon,):
-        shape = ["--blocks", OUTPUTS * PARTITIONS, "--maps", OUTPUTS, "--block-size", 8]
+        shape = ["--blocks", maps * PARTITIONS, "--maps", maps, "--block-size", 8]
         with metered([daemon.pid]) as run:
             daemon.ctl("bench", *shape, "--keep", "--seconds", 0)
         budget = daemon.json("status")["memory"]["budget_bytes"] / 1e6
@@ -58,7 +63,7 @@ def measure_outputs(work: Path, rounds: int) -> list[Row]:
             started = time.perf_counter()
             daemon.start()
             restarts.append(time.perf_counter() - started)
-            check_stamps(daemon, PARTITIONS - 1 - 997 * number)
+            check_stamps(daemon, maps, PARTITIONS - 1 - 997 * number)
     return [
         within(f"{case}: peak memory", "the budget", "MB", run.peak_megabytes, budget),
         compare(f"{case}: cold restart", "the target", "s", restarts, [RESTART_SECONDS]),
@@ -95,18 +100,18 @@ def peer_rows(case: str, peers: int, spent: dict[str, float]) -> list[Row]:
     return rows
 
 
-def measure_all_to_all(work: Path) -> list[Row]:
-    case = f"{NODES} daemons, all to all"
+def measure_all_to_all(work: Path, nodes: int) -> list[Row]:
+    case = f"{nodes} daemons, all to all"
     progress(case)
     with ExitStack() as stack:
-        daemons = stack.enter_context(cluster(work, NODES, "--workers", WORKERS))
+        daemons = stack.enter_context(cluster(work, nodes, "--workers", WORKERS))
         clients = [stack.enter_context(shuffled_client.connect(each.socket)) for each in daemons]
         shuffles = [client.app("scale").shuffle(0) for client in clients]
         outputs = [
             shuffles[map_id // MAPS_ON_NODE].publish(
-                map_id, [block_of(map_id, partition, BLOCK_BYTES) for partition in range(NODES)]
+                map_id, [block_of(map_id, partition, BLOCK_BYTES) for partition in range(nodes)]
             )
-            for map_id in range(NODES * MAPS_ON_NODE)
+            for map_id in range(nodes * MAPS_ON_NODE)
         ]
         memory, files = unpooled_megabytes(daemons), sum(len(descriptors(each)) for each in daemons)
 
@@ -115,25 +120,25 @@ def measure_all_to_all(work: Path) -> list[Row]:
             with shuffled_client.connect(daemons[node].socket) as own:
                 read_all(own.app("scale").shuffle(0), outputs[::MAPS_ON_NODE], node)
 
-        with ThreadPoolExecutor(NODES) as pool:
+        with ThreadPoolExecutor(nodes) as pool:
             for _ in range(WORKERS):
-                list(pool.map(read, range(NODES)))
+                list(pool.map(read, range(nodes)))
         for client in clients:
             for _ in range(WORKERS):
                 client.app("scale").renew([output.location for output in outputs])
         time.sleep(SETTLING_SECONDS)
         spent = {
-            "memory": (unpooled_megabytes(daemons) - memory) / NODES,
-            "descriptors": (sum(len(descriptors(each)) for each in daemons) - files) / NODES,
+            "memory": (unpooled_megabytes(daemons) - memory) / nodes,
+            "descriptors": (sum(len(descriptors(each)) for each in daemons) - files) / nodes,
         }
-    return peer_rows(case, NODES - 1, spent)
+    return peer_rows(case, nodes - 1, spent)
 
 
-def measure_first_fetch(work: Path) -> list[Row]:
-    case = f"a first fetch from {SOURCES} nodes"
+def measure_first_fetch(work: Path, nodes: int) -> list[Row]:
+    case = f"a first fetch from {nodes} nodes"
     progress(case)
     with ExitStack() as stack:
-        reader, *sources = stack.enter_context(cluster(work, 1 + SOURCES))
+        reader, *sources = stack.enter_context(cluster(work, 1 + nodes))
         outputs = []
         for map_id, source in enumerate(sources):
             with shuffled_client.connect(source.socket) as client:
@@ -142,18 +147,18 @@ def measure_first_fetch(work: Path) -> list[Row]:
         client = stack.enter_context(shuffled_client.connect(reader.socket))
         started = time.perf_counter()
         read_all(client.app("scale").shuffle(0), outputs, 0)
-        return peer_rows(case, SOURCES, {"connecting": time.perf_counter() - started})
+        return peer_rows(case, nodes, {"connecting": time.perf_counter() - started})
 
 
-def measure_crowd(work: Path) -> list[Row]:
+def measure_crowd(work: Path, peers: int) -> list[Row]:
     """With one worker, so that all the peers are on it."""
-    case = f"one worker serves {CROWD} peers"
+    case = f"one worker serves {peers} peers"
     progress(case)
     with ExitStack() as stack:
         (source,) = stack.enter_context(cluster(work / "source", 1, "--workers", 1))
-        readers = stack.enter_context(cluster(work, CROWD, "--workers", 1, "--memory", "32m"))
+        readers = stack.enter_context(cluster(work, peers, "--workers", 1, "--memory", "32m"))
         client = stack.enter_context(shuffled_client.connect(source.socket))
-        blocks = [block_of(0, partition, BLOCK_BYTES) for partition in range(CROWD)]
+        blocks = [block_of(0, partition, BLOCK_BYTES) for partition in range(peers)]
         output = client.app("scale").shuffle(0).publish(0, blocks)
         memory, files = unpooled_megabytes([source]), len(descriptors(source))
 
@@ -162,30 +167,36 @@ def measure_crowd(work: Path) -> list[Row]:
                 read_all(own.app("scale").shuffle(0), [output], node)
 
         with ThreadPoolExecutor(32) as pool:
-            list(pool.map(read, range(CROWD)))
+            list(pool.map(read, range(peers)))
         spent = {
             "memory": unpooled_megabytes([source]) - memory,
             "descriptors": len(descriptors(source)) - files,
         }
-        if sum(peer["connections"] > 0 for peer in source.json("peers")["peers"]) != CROWD:
-            raise CommandError(f"the {CROWD} peers were not all connected at once")
-    return peer_rows(case, CROWD, spent)
+        if sum(peer["connections"] > 0 for peer in source.json("peers")["peers"]) != peers:
+            raise CommandError(f"the {peers} peers were not all connected at once")
+    return peer_rows(case, peers, spent)
 
 
 def main() -> int:
     parser = options("scale", __doc__)
-    parser.add_argument("--only", choices=["outputs", "all-to-all", "first-fetch", "crowd"])
+    parser.add_argument("--only", choices=COUNTS)
     arguments = parser.parse_args()
     parts = {
-        "outputs": lambda work: measure_outputs(work, arguments.rounds),
+        "outputs": lambda work, maps: measure_outputs(work, maps, arguments.rounds),
         "all-to-all": measure_all_to_all,
         "first-fetch": measure_first_fetch,
         "crowd": measure_crowd,
     }
     names = [arguments.only] if arguments.only else list(parts)
-    return report(
-        lambda work: [row for name in names for row in parts[name](work / name)], arguments.json
-    )
+
+    def measure(work: Path) -> list[Row]:
+        rows = []
+        for name in names:
+            full, quick = COUNTS[name]
+            rows += parts[name](work / name, quick if arguments.quick else full)
+        return rows
+
+    return report(measure, arguments.json)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from tools.spark.distribution import NEWEST, Spark
 
 BASELINE = "Spark's shuffle service"
 KIB, MIB = 2**10, 2**20
-# A block's bytes, the maps and the partitions. Each has 512 MiB.
+# A block's bytes, the maps and the partitions. Each has 512 MiB, or a quarter with --quick.
 SHAPES = {
     "1 KiB": (KIB, 2048, 256),
     "4 KiB": (4 * KIB, 2048, 64),
@@ -28,7 +28,8 @@ SHAPES = {
 COLD_SHAPE = "4 KiB"
 # Our reducer threads, and its connections. Each side is judged by the one that suits it best.
 WIDTHS = (1, 4)
-WARM_UP_MILLISECONDS, RUN_MILLISECONDS = 3500, 1500
+# Of the warm-up, and of a round.
+MILLISECONDS, QUICK_MILLISECONDS = (3500, 1500), (1200, 600)
 COLD_MILLISECONDS = 60_000
 
 
@@ -92,10 +93,11 @@ class Side:
 Runs = dict[tuple[str, int, int], list[Run]]
 
 
-def measure_warm(sides: list[Side], rounds: int, runs: Runs) -> None:
+def measure_warm(sides: list[Side], rounds: int, is_quick: bool, runs: Runs) -> None:
+    warm_up, timed = QUICK_MILLISECONDS if is_quick else MILLISECONDS
     for number in range(rounds + 1):
         progress(f"{BASELINE}: round {number} of {rounds}" if number else f"{BASELINE}: warm-up")
-        time = RUN_MILLISECONDS if number else WARM_UP_MILLISECONDS
+        time = timed if number else warm_up
         for shuffle, size in enumerate(SHAPES):
             for width in WIDTHS:
                 for who, side in enumerate(sides):
@@ -140,7 +142,7 @@ def rows_of(runs: Runs) -> list[Row]:
     return rows
 
 
-def measure(work: Path, rounds: int) -> list[Row]:
+def measure(work: Path, rounds: int, is_quick: bool) -> list[Row]:
     runs: Runs = defaultdict(list)
     with ExitStack() as stack:
         reader, source = stack.enter_context(cluster(work, 2))
@@ -149,11 +151,13 @@ def measure(work: Path, rounds: int) -> list[Row]:
         theirs = stack.enter_context(jvm(work, "SparkReader", port, work / "blocks"))
         ours = stack.enter_context(jvm(work, "ShuffledReader", source.socket, reader.socket))
         sides = [Side(ours, [reader, source]), Side(theirs, [service])]
-        for shape in [*SHAPES.values(), (KIB, 1, 1)]:
+        share = 4 if is_quick else 1
+        shapes = [(size, maps, partitions // share) for size, maps, partitions in SHAPES.values()]
+        for shape in [*shapes, (KIB, 1, 1)]:
             for side in sides:
                 side.reader.ask("store", *shape)
         # Writing back would otherwise slow whichever side runs first.
         os.sync()
-        measure_warm(sides, rounds, runs)
+        measure_warm(sides, rounds, is_quick, runs)
         measure_cold(work, sides, source, rounds, runs)
     return rows_of(runs)

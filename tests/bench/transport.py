@@ -18,10 +18,11 @@ def main() -> int:
     arguments = parser.parse_args()
 
     def measure(work: Path) -> list[Row]:
+        rounds, is_quick = arguments.rounds, arguments.quick
         if arguments.against:
-            return builds.measure(work / "builds", arguments.rounds, arguments.against.resolve())
+            return builds.measure(work / "builds", rounds, arguments.against.resolve())
         names = [arguments.only] if arguments.only else PARTS
-        return [row for name in names for row in PARTS[name](work / name, arguments.rounds)]
+        return [row for name in names for row in PARTS[name](work / name, rounds, is_quick)]
 
     return report(measure, arguments.json)
 
