@@ -1,35 +1,52 @@
 """Draws the manual's chart: python -m tests.bench.chart RESULTS.json... >docs/performance.svg
 
-Each file is the output of `./dev bench SUITE --json`.
+The files are the output of `./dev bench SUITE --json`, for every suite but scale and lease.
 """
 
 import json
 import math
+import re
 import sys
 from html import escape
 from pathlib import Path
 
+from tests.bench.cold_passes import BASELINE as DISK
 from tests.bench.service import BASELINE as SERVICE
-from tests.bench.spark import JOBS, TPCH
+from tests.bench.spark_contest import DEFAULT, TUNED
 
-# The ratio that each case aims for, by baseline.
+# The ratio that cases aim for, by baseline and by a pattern for their whole names.
 TARGETS: dict[str, dict[str, float]] = {
     SERVICE: {
         "Java remote fetch, 1 KiB": 35,
         "Java remote fetch, 4 KiB": 12,
         "Java remote fetch, 64 KiB": 1.5,
-        "Java remote fetch, 1 MiB": 0.9,
+        "Java remote fetch, 1 MiB": 1.2,
         "Java remote fetch, 16 MiB": 1.1,
         "Java remote fetch, 4 KiB, cold": 5,
+        ".*, first publish to last fetch": 5,
     },
-    "default Spark": {job: 3.5 if "500 x" in job else 1.8 for job in JOBS} | {TPCH: 1.1},
-    "tuned Spark": dict.fromkeys(JOBS, 1.2),
+    DISK: {".*": 0.7},
+    "the target": {"512 KiB from each of 32 nodes, .*": 1},
+    "one node, relayed with no delay": {"32 reducers, .*": 0.7},
+    DEFAULT: {
+        "(group by key[^:]*|repartition .*, 200 x 200)": 1.8,
+        "repartition .*, 500 x 2000": 3.5,
+        "TeraSort[^:]*": 3,
+        "TPC-H, scale factor [^:]*": 1.1,
+        "TPC-DS, scale factor [^:]*": 1.2,
+    },
+    TUNED: {"(group by key|repartition|skewed join)[^:]*": 1.6},
     "P2P shuffle": {"Dask, 1 GB, 64 x 64: time": 3},
-    "memcpy": {f"local fetch, {size}": 0.5 for size in ("64 KiB", "1 MiB", "16 MiB")},
-    "file write": {f"publish, {size}": 0.8 for size in ("64 KiB", "1 MiB", "16 MiB")},
+    "one TCP stream": {"remote fetch, [14] KiB": 0.8},
+    "memcpy": {"local fetch, (64 KiB|.* MiB)": 0.5},
+    "file write": {
+        "publish, [14] KiB": 0.5,
+        "publish, 64 KiB": 0.8,
+        "publish, .* MiB|publish in outputs of 200 blocks, .*": 0.85,
+    },
 }
-TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
-LEFT, RIGHT, TOP, LINE = 250, 730, 58, 20
+TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+LEFT, RIGHT, TOP, LINE = 350, 830, 58, 20
 MET, MISSED = "#2a6fdb", "#d9822b"
 
 
@@ -53,14 +70,23 @@ def bar(y: int, case: str, ratio: float, target: float) -> list[str]:
     ]
 
 
+def cases_of(ratios: dict[tuple[str, str], float], baseline: str, pattern: str) -> list[str]:
+    """A target that is left out would hide a miss, so each must have a row."""
+    cases = [case for case, peer in ratios if peer == baseline and re.fullmatch(pattern, case)]
+    if not cases:
+        sys.exit(f"chart: no result for '{pattern}' against {baseline}")
+    return cases
+
+
 def chart(ratios: dict[tuple[str, str], float]) -> str:
     shapes, y = [], TOP
     for baseline, targets in TARGETS.items():
         y += LINE + 4
         shapes.append(text(12, y, f"Against {baseline}", 'font-weight="bold"'))
-        for case, target in targets.items():
-            y += LINE
-            shapes += bar(y, case, ratios[case, baseline], target)
+        for pattern, target in targets.items():
+            for case in cases_of(ratios, baseline, pattern):
+                y += LINE
+                shapes += bar(y, case, ratios[case, baseline], target)
     grid = []
     for tick in TICKS:
         grid.append(
