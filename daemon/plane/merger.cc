@@ -13,7 +13,6 @@ constexpr std::uint64_t kLeastBetweenLooks = kMiB;
 constexpr std::chrono::milliseconds kPaceCheck{5};
 constexpr std::chrono::seconds kLongestHoldBack{1};
 constexpr std::chrono::milliseconds kLongestYield{100};
-constexpr std::chrono::seconds kRestAfterFailure{10};
 
 }  // namespace
 
@@ -53,7 +52,7 @@ bool Merger::is_outrun_by(const Shuffle& shuffle) const {
 }
 
 Task<> Merger::serve(Loop& loop, Lane& lane, std::unique_ptr<Counted> /*counted*/) {
-  while (!is_stopping_ && Clock::now() >= lane.resting_until) {
+  while (!is_stopping_) {
     auto plan = [&store = store_, &directory = lane.directory] -> Result<std::shared_ptr<Merge>> {
       return store.plan_merge(directory);
     };
@@ -63,8 +62,6 @@ Task<> Merger::serve(Loop& loop, Lane& lane, std::unique_ptr<Counted> /*counted*
     if (merged || merged.error().code == Code::kAborted) continue;
     log::warning("a merge in {} was given up, so small blocks may be slow to read: {}",
                  lane.directory.path.string(), merged.error().message);
-    if (merged.error().code != Code::kDataLoss)
-      lane.resting_until = Clock::now() + kRestAfterFailure;
   }
   lane.is_busy = false;
 }

@@ -29,7 +29,6 @@ class Merger {
   struct Lane {
     const DataDirectory& directory;
     std::atomic<bool> is_busy = false;
-    Deadline resting_until;
     // The one that is being merged, and the size that it may reach meanwhile.
     std::atomic<const Shuffle*> shuffle = nullptr;
     std::atomic<std::uint64_t> most_bytes = 0;

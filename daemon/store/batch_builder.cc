@@ -25,7 +25,7 @@ BatchBuilder::BatchBuilder(MutableBytes into, Splices* splices, std::size_t like
 
 bool BatchBuilder::has_room_for(const format::IndexEntry& piece) const {
   const std::size_t rows = rows_.size() + 1;
-  return !failed_map_ && rows <= max_pieces_in(into_.size()) &&
+  return !failed_ && rows <= max_pieces_in(into_.size()) &&
          size_ + piece.length + rows * sizeof(PieceRow) <= into_.size() && copied_ < most_copied_;
 }
 
@@ -48,16 +48,17 @@ void BatchBuilder::take_back(std::uint32_t map_index) {
     size_ -= rows_.back().length;
     run_.size -= std::min<std::size_t>(run_.size, rows_.back().length);
   }
-  while (!copies_.empty() && map_of_copy_[copies_.size() - 1] >= map_index) copies_.pop_back();
+  while (!copies_.empty() && origins_[copies_.size() - 1].map_index >= map_index)
+    copies_.pop_back();
   end_run();
   if (splices_ != nullptr) splices_->cut_at(size_);
 }
 
-std::optional<std::uint32_t> BatchBuilder::settle() {
+std::optional<BatchBuilder::Origin> BatchBuilder::settle() {
   end_run();
   make_copies();
-  if (failed_map_) take_back(*failed_map_);
-  return failed_map_;
+  if (failed_) take_back(failed_->map_index);
+  return failed_;
 }
 
 BatchLayout BatchBuilder::finish(const Cursor& next) {
@@ -82,23 +83,23 @@ void BatchBuilder::end_run() {
     end += rows_[row].length;
     const std::uint32_t map_index = rows_[row].map_index;
     if (end <= moved || (end < run.size && rows_[row + 1].map_index == map_index)) continue;
-    add_copy(map_index,
+    add_copy({map_index, run.segment},
              {&into_[start + moved], run.mapped.subspan(run.file_offset + moved, end - moved),
               &run.segment->health()});
     moved = end;
   }
 }
 
-void BatchBuilder::add_copy(std::uint32_t map_index, const MappedCopy& copy) {
-  map_of_copy_[copies_.size()] = map_index;
+void BatchBuilder::add_copy(Origin origin, const MappedCopy& copy) {
+  origins_[copies_.size()] = origin;
   copies_.push_back(copy);
   if (copies_.size() == kCopiesAtOnce) make_copies();
 }
 
 void BatchBuilder::make_copies() {
-  if (!failed_map_) {
+  if (!failed_) {
     const std::size_t made = guarded_copies({copies_.data(), copies_.size()});
-    if (made < copies_.size()) failed_map_ = map_of_copy_[made];
+    if (made < copies_.size()) failed_ = origins_[made];
   }
   copies_.clear();
 }

@@ -16,6 +16,11 @@ namespace shuffled {
 // Bytes are moved some time after their pieces are added, so that many copies share one guard.
 class BatchBuilder {
  public:
+  struct Origin {
+    std::uint32_t map_index = 0;
+    const Segment* segment = nullptr;
+  };
+
   // If `splices` is set, it takes large blocks, and their places in `into` are left as they are.
   BatchBuilder(MutableBytes into, Splices* splices, std::size_t likely_pieces);
 
@@ -30,7 +35,7 @@ class BatchBuilder {
   // Drops this map's pieces, and those of later ones. Nothing may be added afterwards.
   void take_back(std::uint32_t map_index);
   // Moves all that is left. If a map's bytes could not be read, it is taken back, and returned.
-  [[nodiscard]] std::optional<std::uint32_t> settle();
+  [[nodiscard]] std::optional<Origin> settle();
 
   // Writes the table, once all is settled.
   BatchLayout finish(const Cursor& next);
@@ -48,7 +53,7 @@ class BatchBuilder {
   };
 
   void end_run();
-  void add_copy(std::uint32_t map_index, const MappedCopy& copy);
+  void add_copy(Origin origin, const MappedCopy& copy);
   void make_copies();
   const Descriptor& file_of(const Segment& segment);
 
@@ -60,8 +65,8 @@ class BatchBuilder {
   std::size_t most_copied_;
   Run run_;
   boost::container::static_vector<MappedCopy, kCopiesAtOnce> copies_;
-  std::array<std::uint32_t, kCopiesAtOnce> map_of_copy_{};
-  std::optional<std::uint32_t> failed_map_;
+  std::array<Origin, kCopiesAtOnce> origins_;
+  std::optional<Origin> failed_;
   boost::unordered_flat_map<const Segment*, Descriptor> files_;
 };
 

@@ -20,8 +20,11 @@ constexpr std::chrono::milliseconds kLongestTurn{500};
 constexpr std::chrono::microseconds kSlowGroup{100};
 // Enough reads at once to keep any disk busy.
 constexpr std::size_t kOutputsReadAhead = 8 * kGroupSize;
-constexpr std::chrono::milliseconds kMergeCheck{10};
 constexpr std::uint64_t kMergedBytesAhead = 4 * kMiB;
+
+Failure published_anew() {
+  return fail(Code::kNotFound, "it was published anew while it was being read");
+}
 
 class Gatherer {
  public:
@@ -35,8 +38,7 @@ class Gatherer {
 
   Result<BatchLayout> run() {
     Status outcome;
-    const Clock::time_point started = Clock::now();
-    Clock::time_point last = started;
+    Clock::time_point last = Clock::now();
     bool is_cold = shuffle_.readings().is_cold();
     std::size_t asked_for = 0;
     for (std::span rest(selection_.map_ids); !rest.empty();) {
@@ -55,34 +57,31 @@ class Gatherer {
       if ((is_slow || is_cold) && has_read_from_disk()) {
         is_cold = true;
         shuffle_.readings().note_disk_read();
-        if (outcome) give_way_to_merge(started + kLongestTurn);
+        if (has_met_merge_) break;
       }
-      if (!outcome || full_ || Clock::now() - started >= kLongestTurn) break;
+      if (!outcome || full_ || now >= turn_ends_) break;
     }
     // If an output fails midway, its pieces are taken back: the cursor cannot say whether a block
     // has ended without the index entry that follows it.
     if (!outcome) batch_.take_back(next_.map_index);
-    if (const std::optional<std::uint32_t> failed = batch_.settle()) {
-      next_ = start_of(*failed);
-      outcome = unreadable(shuffle_.find(MapId{next_map_id()}));
+    if (const std::optional<BatchBuilder::Origin> failed = batch_.settle()) {
+      next_ = start_of(failed->map_index);
+      const StoredOutput output = shuffle_.find(MapId{next_map_id()});
+      outcome = output.segment == failed->segment ? unreadable(output) : published_anew();
     }
     if (!outcome && batch_.is_empty()) return blame_output(outcome.error());
     return batch_.finish(next_);
   }
 
  private:
-  // Reading its sources block by block would starve the merge that puts an end to that.
-  void give_way_to_merge(Deadline until) const {
-    while (being_merged_ != nullptr && being_merged_->is_being_merged && Clock::now() < until) {
-      sleep_for(kMergeCheck);
-    }
-  }
-
   Status gather_group(std::span<const std::uint64_t> map_ids) {
     look_up(map_ids);
     for (std::size_t i = 0; i < map_ids.size() && !full_; ++i) {
       SHUFFLED_TRY(gather_output(group_[i], mappings_[i], likely_[i]));
       if (!full_) next_ = start_of(next_.map_index + 1);
+      // Each merged partition costs a look, even if the block is empty.
+      const bool is_wide = selection_.partitions.end - selection_.partitions.begin > kGroupSize;
+      full_ = full_ || (is_wide && group_[i].segment->merge && Clock::now() >= turn_ends_);
     }
     return {};
   }
@@ -117,8 +116,8 @@ class Gatherer {
           output.record.partition_count < selection_.partitions.end) {
         break;
       }
-      if (output.segment->is_being_merged) being_merged_ = output.segment;
-      if (being_merged_ != nullptr && outputs.size() >= kGroupSize) break;
+      has_met_merge_ = has_met_merge_ || output.segment->is_being_merged;
+      if (has_met_merge_ && outputs.size() >= kGroupSize) break;
       next_step_waits_on(&output.segment->health());
       const auto mapped = map(output);
       if (mapped && !output.segment->merge) outputs.emplace_back(output, *mapped);
@@ -154,7 +153,7 @@ class Gatherer {
     if (mapped.empty()) SHUFFLED_TRY(map(output).transform([&](Bytes made) { mapped = made; }));
 
     if (next_.output_tag != 0 && next_.output_tag != tag_of(output)) {
-      return fail(Code::kNotFound, "it was published anew while it was being read");
+      return published_anew();
     }
     if (output.segment->merge) {
       MergedReader& reader = merged_reader_of(output, mapped);
@@ -231,7 +230,9 @@ class Gatherer {
   BatchBuilder batch_;
   Cursor next_;
   bool full_ = false;
-  const Segment* being_merged_ = nullptr;
+  const Deadline turn_ends_ = Clock::now() + kLongestTurn;
+  // Then a cold batch ends early, so that the next can give way to it.
+  bool has_met_merge_ = false;
   // By an output's place in its group.
   std::array<StoredOutput, kGroupSize> group_;
   std::array<Bytes, kGroupSize> mappings_;

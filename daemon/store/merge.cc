@@ -49,7 +49,14 @@ Merge::~Merge() {
 }
 
 Status Merge::step() {
+  Status outcome = plan_.shuffle->is_removed() ? shuffle_removed() : take_step();
+  if (outcome) return outcome;
   if (plan_.shuffle->is_removed()) return shuffle_removed();
+  if (damaged_ == nullptr) plan_.shuffle->put_off_merging();
+  return outcome;
+}
+
+Status Merge::take_step() {
   const DirectoryHealth& health = plan_.sources.front()->health();
   if (health.is_hung()) return fail(Code::kUnavailable, "{}", health.problem());
   if (inputs_.size() < outputs_.size()) return open_inputs();
@@ -68,7 +75,7 @@ Status Merge::open_inputs() {
   }
   if (inputs_.empty()) {
     constexpr std::size_t kInputCost = sizeof(Input) + 2 * sizeof(StoredOutput) + 64;
-    auto memory = parts_.budget.reserve(outputs_.size() * kInputCost, "a merge");
+    auto memory = plan_.account->memory->reserve(outputs_.size() * kInputCost, "a merge");
     SHUFFLED_TRY(memory);
     memory_ = std::move(*memory);
   }
@@ -114,7 +121,7 @@ Status Merge::create_file() {
   next_step_waits_on(&first.health());
   auto file = create_file_of(*merged_, plan_.label);
   SHUFFLED_TRY(file);
-  writer_ = std::make_unique<MergedWriter>(*merged_, std::move(*file), parts_.budget,
+  writer_ = std::make_unique<MergedWriter>(*merged_, std::move(*file), *plan_.account->memory,
                                            plan_.stays_in_cache);
   // Before it holds anything, so that a removal names it.
   const bool is_added =
@@ -146,7 +153,6 @@ Status Merge::copy_next_piece() {
 }
 
 Failure Merge::blame(const Segment& source, Error error) {
-  if (plan_.shuffle->is_removed()) return shuffle_removed();
   damaged_ = &source;
   error.code = Code::kDataLoss;
   return Failure(std::move(error));

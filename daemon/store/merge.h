@@ -18,7 +18,6 @@ class MergedWriter;
 class Merge {
  public:
   struct Parts {
-    Budget& budget;
     MappingCache& mappings;
     Leftovers& leftovers;
   };
@@ -42,6 +41,7 @@ class Merge {
   // The partition of an input's next piece, and the input's place.
   using Turn = std::pair<std::uint32_t, std::uint32_t>;
 
+  Status take_step();
   Status open_inputs();
   Result<std::shared_ptr<const Mapping>> mapping_of(const Segment& source);
   Status create_file();

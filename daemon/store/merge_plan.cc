@@ -11,10 +11,11 @@ namespace shuffled {
 namespace {
 
 // Shares of the page cache: what the node must store before anything is merged, what a shuffle must
-// hold, and the size of a merge. A merge, its sources and the next one's then fit side by side.
+// hold, and the size of a merge. By default Linux starts writing once a tenth is dirty, and the
+// sources of two merges stay below that.
 constexpr std::uint64_t kNodeShare = 4;
 constexpr std::uint64_t kShuffleShare = 64;
-constexpr std::uint64_t kMergeShare = 6;
+constexpr std::uint64_t kMergeShare = 24;
 // In good reads. Longer runs gain nothing.
 constexpr std::uint64_t kLongestRun = 8;
 constexpr std::uint64_t kLargestMerge = 4 * kGiB;
@@ -90,11 +91,13 @@ std::vector<std::shared_ptr<Segment>> seal_sources(Backlog& backlog, std::uint64
               taken.outputs + format::kCommitSlots > format::kMostMergedOutputs / 2 ||
               (taken.bytes >= std::min(4 * size, kLargestMerge) && repays(taken, rules));
     if (is_full) break;
-    if (taken.bytes + tally.bytes > space || !backlog.shuffle->seal(*segment)) continue;
+    if (taken.file_bytes() + tally.file_bytes() > space || !backlog.shuffle->seal(*segment))
+      continue;
     sources.push_back(segment);
     taken += tally;
   }
-  const bool is_enough = is_full || 8 * taken.bytes >= 7 * std::min(size, backlog.tally.bytes);
+  const bool is_enough = is_full || taken.file_bytes() > space / 2 ||
+                         8 * taken.bytes >= 7 * std::min(size, backlog.tally.bytes);
   if (!is_enough || !repays(taken, rules)) sources.clear();
   return sources;
 }
@@ -115,10 +118,10 @@ std::optional<MergePlan> plan_merge(const std::vector<AppSnapshot>& apps,
                                     std::atomic<std::uint64_t>& cache_room) {
   if (!directory.is_open || !directory.health->is_well()) return std::nullopt;
   std::vector<Backlog> backlogs = backlogs_in(apps, directory, rules);
-  if (backlogs.empty()) return std::nullopt;
+  if (backlogs.empty() && cache_room != 0) return std::nullopt;
   next_step_waits_on(directory.health.get());
   const std::uint64_t room = rules.cache_room(directory);
-  if (room != UINT64_MAX) cache_room = room;
+  if (room != UINT64_MAX || cache_room == 0) cache_room = std::max<std::uint64_t>(room, 1);
   if (stored_bytes(apps) <= room / kNodeShare) return std::nullopt;
   const std::uint64_t space = directory.health->room_bytes / kSpaceFactor;
   for (Backlog& backlog : backlogs) {

@@ -104,6 +104,25 @@ TEST_CASE_METHOD(Merging, "a cursor, a commit id and a commit's retry outlast a 
   CHECK(!must(begin(1, kMergedPartitions)->commit({std::byte{1}}, 0)).is_ours);
 }
 
+TEST_CASE_METHOD(Merging, "outputs that were found at a start still count once they are merged") {
+  fill(20);
+  reopen();
+  const auto charged = [&] { return store->accounts().largest_holdings().app_disk; };
+  const std::size_t before = charged();
+  must(merge());
+  CHECK(charged() == before);
+}
+
+TEST_CASE_METHOD(Merging, "a shuffle whose merge has failed lets others go first") {
+  options.quotas.app_memory = 200 * kKiB;
+  reopen();
+  fill(40);
+  shuffle = ShuffleId{4};
+  fill(20);
+  check_error(error_of(merge()), Code::kResourceExhausted, "quotas.app_memory");
+  CHECK(plan()->plan().label.shuffle == shuffle);
+}
+
 TEST_CASE_METHOD(Merging, "small blocks of a merged partition are spliced") {
   fill(80);
   must(merge());

@@ -124,11 +124,6 @@ Status MergedWriter::write(Bytes bytes, std::uint64_t offset) {
   return write_at(file_, bytes, offset);
 }
 
-Status MergedWriter::sync() {
-  next_step_waits_on(&segment_.health());
-  return ::fdatasync(file_.get()) == 0 ? Status() : fail_errno(errno, "cannot sync");
-}
-
 Status MergedWriter::finish(std::span<const StoredOutput> outputs,
                             std::span<const std::uint64_t> source_ids) {
   format::MergeRecord& merge = *segment_.merge;
@@ -150,15 +145,13 @@ Status MergedWriter::finish(std::span<const StoredOutput> outputs,
   merge.file_size = segment_.committed_end = written_;
   merge.sources_checksum = checksum_of(std::as_bytes(source_ids));
   merge.own_checksum = format::record_checksum(merge, format::merge_seed_of(segment_.id));
-  return sync();
+  next_step_waits_on(&segment_.health());
+  return ::fdatasync(file_.get()) == 0 ? Status() : fail_errno(errno, "cannot sync");
 }
 
 Status MergedWriter::commit() {
   next_step_waits_on(&segment_.health());
-  SHUFFLED_TRY(
-      write_at(file_, format::bytes_of_record(*segment_.merge), sizeof(format::SegmentHeader)));
-  SHUFFLED_TRY(sync());
-  return sync_names_in(*segment_.directory);
+  return write_merge_record(segment_, file_);
 }
 
 }  // namespace shuffled

@@ -32,7 +32,6 @@ class MergedWriter {
   Status flush(std::size_t size);
   Status write_back();
   Status write(Bytes bytes, std::uint64_t offset);
-  Status sync();
 
   Segment& segment_;
   Descriptor file_;

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include <algorithm>
 #include "daemon/base/log.h"
 
 namespace shuffled {
@@ -22,6 +23,23 @@ struct Contents {
   Segments headless;
   Segments unread;
 };
+
+// The record of a merge that was cut short may be in the page cache alone. It is written again,
+// since a page whose write has failed counts as clean.
+void confirm_merges(std::vector<RecoveredSegment>& segments) {
+  std::set<std::uint64_t> ids;
+  for (const RecoveredSegment& found : segments) ids.insert(found.segment->id);
+  for (RecoveredSegment& found : segments) {
+    if (std::ranges::none_of(found.sources, [&](auto id) { return ids.contains(id); })) continue;
+    next_step_waits_on(nullptr);
+    const auto file = open_file(found.segment->path, O_WRONLY | O_NOFOLLOW);
+    if (!file || !write_merge_record(*found.segment, *file)) found.sources.clear();
+  }
+  // Of two copies of an output the first is served, and these may be the worse.
+  std::ranges::stable_partition(segments, [](const RecoveredSegment& found) {
+    return !found.segment->merge || !found.sources.empty();
+  });
+}
 
 // `owner` is only pointed at, since this may outlive it.
 Status read_directory(const DataDirectory& directory, const DataDirectory* owner, Contents& found) {
@@ -47,6 +65,7 @@ Status read_directory(const DataDirectory& directory, const DataDirectory* owner
       found.headless.push_back(segment_by_name(owner, path));
     }
   }
+  confirm_merges(found.segments);
   return error ? fail_errno(error.value(), "cannot list its segments") : Status();
 }
 

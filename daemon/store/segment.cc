@@ -213,9 +213,11 @@ Status sync_segments(const std::filesystem::path& directory,
   return sync_file(directory);
 }
 
-Status sync_names_in(const DataDirectory& directory) {
-  next_step_waits_on(directory.health.get());
-  return sync_file(directory.segments());
+Status write_merge_record(const Segment& segment, const Descriptor& file) {
+  SHUFFLED_TRY(
+      write_at(file, format::bytes_of_record(*segment.merge), sizeof(format::SegmentHeader)));
+  if (::fdatasync(file.get()) != 0) return fail_errno(errno, "cannot sync");
+  return sync_file(segment.path.parent_path());
 }
 
 Result<std::optional<RecoveredSegment>> read_segment(const DataDirectory* directory,

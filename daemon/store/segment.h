@@ -69,8 +69,8 @@ Status unlink_segment(Segment& segment);
 Status sync_segments(const std::filesystem::path& directory,
                      const std::vector<std::shared_ptr<Segment>>& segments);
 
-// Makes the creation and the removal of its segments outlast the machine.
-Status sync_names_in(const DataDirectory& directory);
+// Puts a merged segment's record on the disk, and its name. Only then may its sources go.
+Status write_merge_record(const Segment& segment, const Descriptor& file);
 
 struct SlotRecord {
   std::uint32_t slot;

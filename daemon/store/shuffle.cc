@@ -7,6 +7,7 @@ namespace shuffled {
 Tally& Tally::operator+=(const Tally& other) {
   outputs += other.outputs;
   bytes += other.bytes;
+  pieces += other.pieces;
   blocks += other.blocks;
   most_partitions = std::max(most_partitions, other.most_partitions);
   last_commit = std::max(last_commit, other.last_commit);
@@ -66,6 +67,7 @@ void Shuffle::put_idle_segment(std::shared_ptr<Segment> segment) {
 std::vector<UnmergedSegment> Shuffle::unmerged_in(const DataDirectory& directory) const {
   const ReadLock lock(mutex_);
   std::vector<UnmergedSegment> found;
+  if (Clock::now() < unmerged_until_) return found;
   for (const auto& [path, owned] : segments_) {
     // A sealed one that is held is not known to come back.
     const bool is_at_hand = !owned.is_held || !owned.is_sealed;
@@ -100,12 +102,22 @@ void Shuffle::release(const Segment& segment) {
   segments_.at(segment.path.native()).is_held = false;
 }
 
+void Shuffle::put_off_merging() {
+  const WriteLock lock(mutex_);
+  merge_pause_ = std::clamp<Clock::duration>(2 * merge_pause_, std::chrono::seconds(5),
+                                             std::chrono::minutes(10));
+  unmerged_until_ = Clock::now() + merge_pause_;
+}
+
 void Shuffle::switch_to(const Segment& merged, std::span<const StoredOutput> outputs,
                         std::vector<std::shared_ptr<Segment>> sources) {
   const WriteLock lock(mutex_);
   for (std::uint32_t place = 0; place < outputs.size(); ++place) {
     StoredOutput& output = outputs_[places_.at(outputs[place].record.map_id)];
     if (output.segment == outputs[place].segment) output = {&merged, output.record, place};
+  }
+  for (const auto& source : sources) {
+    charge_.disk.absorb(std::move(segments_.at(source->path.native()).charge.disk));
   }
   *era_ = {std::move(sources), std::make_shared<Retired>()};
   era_ = auto(era_->later);
@@ -155,9 +167,12 @@ bool Shuffle::register_output(const StoredOutput& stored, Charge charge) {
   if (segment.merge || is_listed) return true;
   OwnedSegment& owned = segments_.at(segment.path.native());
   owned.places.push_back(place->second);
-  owned.tally +=
-      {1, record.size, std::min<std::uint64_t>(record.piece_count, record.partition_count),
-       record.partition_count, Clock::now()};
+  owned.tally += {1,
+                  record.size,
+                  record.piece_count,
+                  std::min<std::uint64_t>(record.piece_count, record.partition_count),
+                  record.partition_count,
+                  Clock::now()};
   return true;
 }
 

@@ -36,12 +36,14 @@ struct StoredOutput {
 struct Tally {
   std::uint64_t outputs = 0;
   std::uint64_t bytes = 0;
+  std::uint64_t pieces = 0;
   // No fewer than are not empty.
   std::uint64_t blocks = 0;
   std::uint32_t most_partitions = 0;
   Clock::time_point last_commit;
 
   Tally& operator+=(const Tally& other);
+  std::uint64_t file_bytes() const { return bytes + pieces * sizeof(format::IndexEntry); }
 };
 
 struct UnmergedSegment {
@@ -98,6 +100,8 @@ class Shuffle {
   std::vector<StoredOutput> take_for_merge(const Segment& segment);
   // Lets a later merge take it. Without this, none does.
   void release(const Segment& segment);
+  // After a merge has failed. It has none to merge for a while, which doubles each time.
+  void put_off_merging();
   // From here on `outputs`, but for those that have been replaced, are found in `merged`.
   void switch_to(const Segment& merged, std::span<const StoredOutput> outputs,
                  std::vector<std::shared_ptr<Segment>> sources);
@@ -150,6 +154,8 @@ class Shuffle {
   std::map<std::string, OwnedSegment> segments_ SHUFFLED_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<Segment>> idle_segments_ SHUFFLED_GUARDED_BY(mutex_);
   std::map<const DataDirectory*, std::uint64_t> bytes_ SHUFFLED_GUARDED_BY(mutex_);
+  Clock::duration merge_pause_ SHUFFLED_GUARDED_BY(mutex_){};
+  Deadline unmerged_until_ SHUFFLED_GUARDED_BY(mutex_) = Deadline::min();
   std::shared_ptr<Retired> era_ SHUFFLED_GUARDED_BY(mutex_) = std::make_shared<Retired>();
   Charge charge_ SHUFFLED_GUARDED_BY(mutex_);
 };

@@ -26,7 +26,6 @@ Store::Store(const StoreOptions& options, Budget& budget)
     : directories_(options),
       most_partitions_(options.most_partitions),
       read_ahead_bytes_(budget.limit() / 8),
-      budget_(budget),
       merge_rules_(options.merging),
       accounts_(budget, options.quotas),
       mappings_(options.max_mappings),
@@ -73,6 +72,14 @@ bool Store::holds(const Selection& selection) {
   return shuffle != nullptr;
 }
 
+bool Store::would_hinder_merge(const Selection& selection) {
+  const auto shuffle = registry_.find(selection.app, selection.shuffle);
+  if (!shuffle || !shuffle->readings().is_cold()) return false;
+  const Shuffle::Era era = shuffle->era();
+  const Segment* segment = shuffle->find(MapId{selection.map_ids.front()}).segment;
+  return segment != nullptr && segment->is_being_merged;
+}
+
 Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into, Splices* splices) {
   SHUFFLED_CHECK(!selection.map_ids.empty());
   Result<BatchLayout> batch;
@@ -109,7 +116,7 @@ std::unique_ptr<Merge> Store::plan_merge(const DataDirectory& directory) {
   auto plan = shuffled::plan_merge(registry_.snapshot(), directory, directories_.all().size(),
                                    merge_rules_, cache_room_);
   if (!plan) return nullptr;
-  return std::make_unique<Merge>(std::move(*plan), Merge::Parts{budget_, mappings_, leftovers_});
+  return std::make_unique<Merge>(std::move(*plan), Merge::Parts{mappings_, leftovers_});
 }
 
 Result<Usage> Store::remove(const AppKey& app, std::optional<ShuffleId> shuffle) {

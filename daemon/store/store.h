@@ -54,6 +54,8 @@ class Store {
                                                      std::uint64_t first_attempt_unix_micros = 0);
   // Whether every output that is selected is here.
   bool holds(const Selection& selection);
+  // Whether the first of them would come from the disk, out of segments that are being merged.
+  bool would_hinder_merge(const Selection& selection);
 
   // These may block on the disk.
   Result<BatchLayout> gather(const Selection& selection, MutableBytes into,
@@ -77,7 +79,6 @@ class Store {
   DataDirectories directories_;
   const std::uint32_t most_partitions_;
   const std::size_t read_ahead_bytes_;
-  Budget& budget_;
   const MergeRules merge_rules_;
   std::atomic<std::uint64_t> cache_room_ = 0;
   std::function<void()> on_first_read_ = [] {};
