@@ -11,11 +11,11 @@ namespace shuffled::client {
 
 class BatchReader {
  public:
-  // The request must outlive this.
-  explicit BatchReader(const FetchRequest& request);
+  // Reads the answer to `start`, which must outlive this.
+  explicit BatchReader(const v1::FetchRequest::Start& start);
 
-  // Both must stay valid until next() has returned null. Its maps are counted from `first_map`.
-  Status load(const v1::Batch& batch, Bytes data, std::uint32_t first_map);
+  // Both must stay valid until next() has returned null.
+  Status load(const v1::Batch& batch, Bytes data);
   // Gives up the rest of the batch. Returns the checksums of the pieces that were handed out.
   std::span<const std::uint32_t> drop_batch();
 
@@ -23,22 +23,29 @@ class BatchReader {
   // chunks.
   Result<const Chunk*> next();
 
-  bool has_read_all() const { return position_.map_index == maps_.size(); }
+  // The position of the last batch's source in the request.
+  int source() const { return source_; }
+  bool has_read_all() const;
 
  private:
+  struct Progress {
+    std::uint32_t first_map;
+    std::uint32_t end_map;
+    // Everything before this has been returned.
+    Cursor position;
+  };
+
   std::pair<std::uint32_t, std::uint32_t> block_of(int piece) const;
+  MapId current_map() const;
   Result<const Chunk*> take_pieces();
   const Chunk* yield(Bytes data, bool ends_block);
-  const Location& current_source() const;
 
-  const FetchRequest& request_;
-  std::vector<MapId> maps_;
-  // Everything before this has been returned.
-  Cursor position_;
+  const v1::FetchRequest::Start& start_;
+  std::vector<Progress> sources_;
+  int source_ = 0;
   Chunk chunk_;
 
   const v1::Batch* batch_ = nullptr;
-  std::uint32_t first_map_ = 0;
   Cursor batch_end_;
   int piece_ = 0;
   Bytes unread_;

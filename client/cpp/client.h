@@ -88,6 +88,9 @@ struct FetchRequest {
   std::vector<Source> sources;
   // The longest wait for one batch, even from a source that is only busy. 0 for the client's.
   std::chrono::milliseconds timeout{};
+  // Lets the sources take turns as their bytes arrive, so that a slow one does not hold up the
+  // rest. Each source's blocks keep their order, and blocks are still never interleaved.
+  bool any_order = false;
 };
 
 // A part of a block, already checked against its checksums.
@@ -101,7 +104,7 @@ struct Chunk {
   bool ends_block = false;
 };
 
-// Reads blocks in the order of the request: source by source, map by map, partitions rising. Every
+// Reads blocks source by source, unless any order will do, map by map, and partitions rising. Every
 // block yields at least one chunk, an empty block too. The daemon reads ahead from the start.
 // Destroying it early is fine. After a failure every call returns that failure.
 class Fetcher {

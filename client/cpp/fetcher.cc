@@ -16,13 +16,10 @@ class StreamFetcher : public Fetcher {
   StreamFetcher(std::shared_ptr<Connector> connector, FetchRequest request)
       : connector_(std::move(connector)),
         request_(std::move(request)),
-        reader_(request_),
         patience_(connector_->options(), request_.timeout, true) {}
 
   // Asks for as many of the maps that are left as one request holds.
   Status open_next_request() {
-    is_finished_ = reader_.has_read_all();
-    if (is_finished_) return {};
     first_map_ += std::exchange(map_count_, 0);
     message_.Clear();
     v1::FetchRequest::Start& start = *message_.mutable_start();
@@ -33,6 +30,7 @@ class StreamFetcher : public Fetcher {
     start.set_timeout_ms(milliseconds_in(patience_.timeout()));
     start.set_retry_for_ms(milliseconds_in(connector_->options().retry_for));
     start.set_client_verifies(true);
+    start.set_any_order(request_.any_order);
     std::size_t to_pass = first_map_;
     for (const Source& source : request_.sources) {
       const std::size_t from = std::min(to_pass, source.maps.size());
@@ -50,12 +48,15 @@ class StreamFetcher : public Fetcher {
       }
       map_count_ += count;
     }
+    reader_ = std::make_unique<BatchReader>(start);
+    is_finished_ = map_count_ == 0;
+    if (is_finished_) return {};
     return patience_.retry([this] { return open(); });
   }
 
   Result<const Chunk*> next() override {
     while (state_) {
-      auto chunk = reader_.next();
+      auto chunk = reader_->next();
       if (chunk && (*chunk != nullptr || is_finished_)) return chunk;
       state_ = chunk ? load_batch() : ask_again(chunk.error());
     }
@@ -84,15 +85,17 @@ class StreamFetcher : public Fetcher {
     v1::FetchRequest::Start& start = *message_.mutable_start();
     if (found.code != Code::kDataLoss || !start.client_verifies()) return Failure(found);
     start.set_client_verifies(false);
-    const auto read = reader_.drop_batch();
+    const auto read = reader_->drop_batch();
     start.mutable_skipped_checksums()->Assign(read.begin(), read.end());
+    start.set_skipped_source(reader_->source());
     return patience_.retry([this] { return open(); });
   }
 
   Status load_batch() {
     v1::FetchRequest::Start& start = *message_.mutable_start();
     if (next_batch_ > 0) {
-      *start.mutable_resume_at() = response_.batches(next_batch_ - 1).next();
+      *(start.any_order() ? start.mutable_sources(reader_->source())->mutable_resume_at()
+                          : start.mutable_resume_at()) = response_.batches(next_batch_ - 1).next();
       start.clear_skipped_checksums();
     }
     patience_.note_progress(true);
@@ -103,12 +106,12 @@ class StreamFetcher : public Fetcher {
     if (next_batch_ == response_.batches_size()) return finish_request();
     const v1::Batch& batch = response_.batches(next_batch_++);
     if (!batch.has_region() || !session_.window) {
-      return reader_.load(batch, bytes_of(batch.data()), first_map_);
+      return reader_->load(batch, bytes_of(batch.data()));
     }
     const auto bytes = session_.window->bytes_of(batch.region());
     SHUFFLED_TRY(bytes);
     releases_.add_released_offsets(batch.region().offset());
-    return reader_.load(batch, *bytes, first_map_);
+    return reader_->load(batch, *bytes);
   }
 
   // Or the end of the request.
@@ -130,7 +133,7 @@ class StreamFetcher : public Fetcher {
   }
 
   Status finish_request() {
-    if (message_.start().resume_at().map_index() != map_count_) {
+    if (!reader_->has_read_all()) {
       return fail(Code::kInternal, "the daemon ended the fetch before its last block");
     }
     // Every byte has been read and checked, so how the call ends no longer matters.
@@ -141,7 +144,6 @@ class StreamFetcher : public Fetcher {
 
   std::shared_ptr<Connector> connector_;
   FetchRequest request_;
-  BatchReader reader_;
   Patience patience_;
   Status state_;
   bool is_finished_ = false;
@@ -150,6 +152,7 @@ class StreamFetcher : public Fetcher {
   v1::FetchRequest message_;
   std::uint32_t first_map_ = 0;
   std::uint32_t map_count_ = 0;
+  std::unique_ptr<BatchReader> reader_;
 
   Session session_;
   std::unique_ptr<Call> call_;

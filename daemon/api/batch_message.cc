@@ -78,8 +78,9 @@ Status skip_pieces(const FetchPlan& plan, const Fetch::Batch& batch,
     size += message.lengths(piece);
   }
   skipped.erase(skipped.begin(), skipped.begin() + count);
-  if (!skipped.empty() && batch.layout.next.map_index == plan.map_ids.size()) {
-    return published_anew(plan, batch, plan.map_ids.size() - 1);
+  const std::size_t next_map = batch.layout.next.map_index;
+  if (!skipped.empty() && (plan.any_order ? batch.ends_source : next_map == plan.map_ids.size())) {
+    return published_anew(plan, batch, next_map - 1);
   }
   for (auto* column : {message.mutable_map_indexes(), message.mutable_partitions(),
                        message.mutable_lengths(), message.mutable_checksums()}) {

@@ -1,3 +1,4 @@
+#include <ranges>
 #include <vector>
 
 #include "common/random.h"
@@ -24,15 +25,19 @@ Result<FetchPlan> plan_for(const Node& node, const Caller& caller,
       .shuffle = ShuffleId{start.shuffle_id()},
       .partitions = {start.partition_begin(), start.partition_end()},
       .resume_at = from_proto(start.resume_at()),
+      .any_order = start.any_order(),
       .timeout = std::chrono::milliseconds(start.timeout_ms()),
       .retry_for = retry_time_in(start),
       .window = std::move(*window),
   };
-  for (const v1::FetchRequest::Source& source : start.sources()) {
+  const bool names_skipped = start.any_order() && !start.skipped_checksums().empty();
+  for (const auto [index, source] : std::views::enumerate(start.sources())) {
     if (source.map_ids().empty()) continue;
     auto location = checked_location(source.location());
     SHUFFLED_TRY(location);
-    plan.sources.emplace_back(std::move(*location), source.map_ids().size());
+    plan.sources.emplace_back(std::move(*location), source.map_ids().size(),
+                              from_proto(source.resume_at()),
+                              names_skipped && index == start.skipped_source());
     if (const auto& commits = source.commit_ids(); !commits.empty()) {
       if (commits.size() != source.map_ids_size()) {
         return fail(Code::kInvalidArgument, "a source lists {} map ids and {} commit ids",
@@ -42,6 +47,10 @@ Result<FetchPlan> plan_for(const Node& node, const Caller& caller,
       plan.commit_ids.insert(plan.commit_ids.end(), commits.begin(), commits.end());
     }
     plan.map_ids.insert(plan.map_ids.end(), source.map_ids().begin(), source.map_ids().end());
+  }
+  if (names_skipped && std::ranges::none_of(plan.sources, &FetchPlan::Source::is_being_read)) {
+    return fail(Code::kInvalidArgument, "the skipped source, {}, is not one that has maps",
+                start.skipped_source());
   }
   if (!plan.commit_ids.empty()) plan.commit_ids.resize(plan.map_ids.size());
   return plan;
@@ -114,8 +123,8 @@ class FetchCall {
     SHUFFLED_TRY(plan);
     plan->id = fetch_id_;
     const auto account = node_.store.accounts().of_app(plan->app, stream_.caller().uid);
-    const Fetch::Parts parts{node_.store,      node_.peers,    node_.disk,
-                             *account->memory, node_.counters, node_.batch_size};
+    const Fetch::Parts parts{node_.store,    node_.peers,        node_.disk,      *account->memory,
+                             node_.counters, *node_.block_sizes, node_.batch_size};
     const auto& skipped = request.start().skipped_checksums();
     auto memory = skipped.empty() ? Reservation()
                                   : account->memory->reserve(skipped.size() * sizeof(std::uint32_t),
@@ -169,7 +178,11 @@ class FetchCall {
   }
 
   Task<Status> fill(v1::FetchResponse& response, std::vector<const Space*>& done_once_sent) {
-    for (std::size_t size = 0; !fetch_->is_complete() && size < kFullResponseBytes;) {
+    // A client releases a response's regions together, and the next ones should move meanwhile.
+    const std::size_t most_lent = fetch_->budget() / 4;
+    std::size_t lent = 0;
+    for (std::size_t size = 0;
+         !fetch_->is_complete() && size < kFullResponseBytes && lent < most_lent;) {
       if (!response.batches().empty() && !fetch_->has_ready_batch()) break;
       const auto batch = co_await fetch_->next();
       SHUFFLED_CO_TRY(batch);
@@ -179,10 +192,12 @@ class FetchCall {
         SHUFFLED_CO_TRY(skip_pieces(fetch_->plan(), *batch, skipped_, message));
       // The client would resume from its cursor, with pieces still to skip.
       if (!skipped_.empty()) {
+        fetch_->stay_at_source();
         fetch_->release(batch->space);
         continue;
       }
       if (!message.has_region()) done_once_sent.push_back(batch->space);
+      lent += message.region().length();
       size += message.data().size() + (batch->layout.piece_count + 2) * sizeof(PieceRow);
       *response.add_batches() = std::move(message);
     }

@@ -9,6 +9,7 @@
 #include "daemon/api/draining.h"
 #include "daemon/api/window_table.h"
 #include "daemon/doctor/doctor.h"
+#include "daemon/fetch/block_sizes.h"
 #include "daemon/plane/data_plane.h"
 
 namespace shuffled {
@@ -43,6 +44,7 @@ struct Node {
   std::size_t batch_size = plane.options.batch_size;
 
   std::shared_ptr<WindowTable> windows = std::make_shared<WindowTable>();
+  std::shared_ptr<BlockSizes> block_sizes = std::make_shared<BlockSizes>();
   Clock::time_point started = Clock::now();
 
   Location location() const {

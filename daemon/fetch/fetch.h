@@ -1,46 +1,23 @@
-// One client's fetch: pulls batches from every source ahead of the reader, and hands them over in
-// the order of the request.
+// One client's fetch: pulls batches from many sources ahead of the reader, up to a budget in bytes,
+// and hands them over in the order of the request, or as they arrive.
 #pragma once
 
-#include <chrono>
-#include <cstdint>
+#include <algorithm>
 #include <deque>
-#include <map>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <vector>
 
 #include "daemon/base/statistics.h"
-#include "daemon/fetch/space.h"
+#include "daemon/fetch/block_sizes.h"
+#include "daemon/fetch/leg.h"
+#include "daemon/fetch/plan.h"
 #include "daemon/loop/blocking_pool.h"
 #include "daemon/peer/peer_client.h"
 #include "daemon/store/store.h"
 
 namespace shuffled {
-
-struct FetchPlan {
-  struct Source {
-    Location location;
-    std::uint32_t map_count = 0;
-  };
-
-  AppKey app;
-  ShuffleId shuffle;
-  PartitionRange partitions;
-  std::vector<Source> sources;
-  // Those of all sources, in order.
-  std::vector<std::uint64_t> map_ids;
-  // Empty, or one for each map id.
-  std::vector<std::uint64_t> commit_ids;
-  Cursor resume_at;
-  // For each batch. 0 means no limit.
-  std::chrono::milliseconds timeout{};
-  RetryFor retry_for;
-  // May be null.
-  std::shared_ptr<Window> window;
-  // Under which its failure is logged.
-  std::uint64_t id = 0;
-};
 
 // Belongs to one loop. It never waits for memory that another fetch holds: when it can get none, it
 // moves one small inline batch at a time on its own reserve.
@@ -53,6 +30,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     // The app's. The fetch keeps it alive.
     Budget& budget;
     Counters& counters;
+    BlockSizes& block_sizes;
     std::size_t batch_size;
   };
 
@@ -61,6 +39,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     Space* space;
     BatchLayout layout;
     const Location* source;
+    bool ends_source = false;
   };
 
   static Result<std::shared_ptr<Fetch>> start(Parts parts, Loop& loop, FetchPlan plan);
@@ -68,11 +47,15 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
 
   // Waits for the next batch. Call it only while the fetch is not complete.
   Task<Result<Batch>> next();
+  // Has the next batch come from the same source as the last, which must not have ended it.
+  void stay_at_source() { is_bound_ = true; }
   // Whether next() would return a batch at once.
-  bool has_ready_batch() const;
+  bool has_ready_batch() const { return !aborted_ && find_ready(); }
   bool is_complete() const { return legs_.empty(); }
   // Whether the client still holds a region.
   bool has_lent_regions() const;
+  // The most that its pulls and its reader hold together.
+  std::size_t budget() const;
 
   void release(const Space* space);
   // For a client's word, which is checked: false if no batch that was handed over has that region.
@@ -84,56 +67,43 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   const FetchPlan& plan() const { return plan_; }
 
  private:
-  struct Pull {
-    Space space;
-    Cursor from;
-    std::optional<BatchLayout> layout;
-    std::optional<Status> outcome;
-    std::optional<Stage::Step> held_by_reader;
+  // Each may need a connection, and every event looks at them all.
+  static constexpr std::size_t kMostActiveLegs = 128;
 
-    // The client is not told of an empty batch's region.
-    bool is_in_window() const { return space.region() && layout && layout->piece_count > 0; }
-  };
+  // Whether the next batch must be the front leg's.
+  bool follows_front() const { return !plan_.any_order || is_bound_ || legs_.size() == 1; }
+  auto active_legs() const { return legs_ | std::views::take(kMostActiveLegs); }
+  auto awaited_legs() const {
+    return legs_ | std::views::take(follows_front() ? 1 : kMostActiveLegs);
+  }
+  std::shared_ptr<Leg> make_leg(const Location& source, Cursor start, std::uint32_t end_map) const;
+  void move_to_front(const Leg& leg);
 
-  // The part of the fetch that one source serves.
-  struct Leg {
-    const Location* source;
-    bool is_local;
-    Cursor next;
-    std::uint32_t end_map;
-    // The next pull starts where this one ends, so it has to wait until that is announced.
-    bool awaits_cursor = false;
-    std::size_t maps_per_pull = kMaxMapsPerBatch;
-    std::size_t most_bytes = kMaxBatchBytes;
-    // This daemon has the same outputs, and serves them if the source is absent.
-    bool is_also_here = false;
-    // Another takes its place.
-    bool is_dropped = false;
-    std::deque<std::shared_ptr<Pull>> pulls;
+  // Handing over, in fetch.cc.
+  std::optional<std::size_t> find_ready() const;
+  void watch_over(Leg& leg, bool is_beat);
+  Status check_on(Leg& leg, Leg::Wait& wait);
+  void recover(Leg& leg, Leg::Wait& wait, Leg::Setback setback);
+  bool is_overdue(const Leg::Wait& wait) const;
+  Failure timed_out(const Leg& leg) const;
+  Batch hand_over(std::size_t index);
 
-    bool can_pull() const { return !is_dropped && !awaits_cursor && next.map_index < end_map; }
-  };
-
-  // What next() keeps while it waits.
-  struct Wait {
-    Patience patience;
-    Clock::time_point began = Clock::now();
-    int broken_transfers = 0;
-  };
-
-  Selection selection_for(const Leg& leg, std::size_t maps) const;
-  Status check_on_head(Wait& wait);
-  Task<> recover(Wait& wait, Error error);
-  void restart_head();
+  // Choosing what to pull, in pacing.cc.
   void pump();
-  std::optional<Space> find_space(std::size_t wanted, std::size_t cap);
+  void pull_within_budget();
+  void pull_if_starved();
+  std::size_t batch_size() const;
+  std::optional<Space> find_space(std::size_t least, std::size_t most);
   Space inline_space();
+  void learn_sizes(Leg& leg, const Pull& pull, const BatchLayout& layout);
+
+  // One pull, in pulling.cc.
+  Selection selection_for(const Leg& leg, std::size_t maps) const;
   void start_pull(const std::shared_ptr<Leg>& leg, Space space);
   static Task<> run_pull(std::shared_ptr<Fetch> self, std::shared_ptr<Leg> leg,
                          std::shared_ptr<Pull> pull, Selection selection);
   void on_announced(Leg& leg, Pull& pull, const BatchLayout& layout);
-  Failure timed_out(const Leg& leg) const;
-  Batch hand_over();
+  void on_ended(Leg& leg, Pull& pull, Status outcome);
 
   Counted counted_;
   Parts parts_;
@@ -143,8 +113,15 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   std::optional<WindowShare> window_;
   std::size_t held_ = 0;
 
-  // The front one is being read.
+  // A guess at first, and then the mean of the maps that have been pulled.
+  std::optional<double> map_bytes_;
+  std::size_t bytes_averaged_ = 0;
+  std::size_t maps_averaged_ = 0;
+
+  // Those that have yet to hand over their last batch. The front one was read last, or is next.
   std::deque<std::shared_ptr<Leg>> legs_;
+  // The reader cannot leave the front leg, as in the middle of a block.
+  bool is_bound_ = false;
   std::vector<std::shared_ptr<Pull>> handed_over_;
   std::optional<Error> aborted_;
   Signal changed_;

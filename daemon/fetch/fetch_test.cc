@@ -123,20 +123,38 @@ TEST_CASE("a peer's faulty frames are refused, and the node goes on serving") {
   CHECK(must(reader.fetch({source.location}, 1, {0, 1}).get()).size() == 1);
 }
 
-TEST_CASE("a send buffer that a hung disk holds is replaced until it comes back") {
+TEST_CASE("send buffers are lent by the byte, and what a batch leaves comes back at once") {
   TestNode node;
   Loop& loop = node.loops[0];
-  const auto take = [&] { return start_on(loop, node.buffers->take(loop, "peer", 0)); };
+  const auto take = [&](std::size_t size) {
+    return start_on(loop, node.buffers->take(loop, "peer", 0, size));
+  };
+  std::vector<std::shared_ptr<BufferPool::Loan>> loans{take(kBufferSize).get()};
+  while (loans.size() <= 16) loans.push_back(take(kBufferSize / 16).get());
+  CHECK(loans.back()->buffer().bytes.size() == kBufferSize / 16);
+  auto waiting = take(kMaxBatchBytes);
+  REQUIRE(waiting.wait_for(50ms) == std::future_status::timeout);
+  loans.front()->shrink(1);
+  CHECK(waiting.get()->buffer().bytes.size() == kBufferSize);
+}
+
+TEST_CASE("send buffers that a hung disk holds are replaced until they come back") {
+  TestNode node;
+  Loop& loop = node.loops[0];
+  const auto take = [&] {
+    return start_on(loop, node.buffers->take(loop, "peer", 0, kBufferSize));
+  };
   const std::size_t idle = node.pool_budget.used();
-  auto stuck = take().get();
-  const auto other = take().get();
+  std::vector<std::shared_ptr<BufferPool::Loan>> stuck;
+  while (stuck.size() < 4) stuck.emplace_back(take().get())->write_off();
+  std::vector spares{take().get(), take().get()};
+  CHECK(node.pool_budget.used() == idle + 2 * kBufferSize);
   auto waiting = take();
   REQUIRE(waiting.wait_for(50ms) == std::future_status::timeout);
-  stuck->write_off();
-  CHECK(waiting.get()->buffer().bytes.data() != stuck->buffer().bytes.data());
-  CHECK(node.pool_budget.used() == idle + kBufferSize);
-  stuck.reset();
-  CHECK(eventually([&] { return node.pool_budget.used() == idle; }));
+  stuck.clear();
+  spares.clear();
+  CHECK(waiting.get()->buffer().registration != nullptr);
+  CHECK(node.pool_budget.used() == idle);
 }
 
 TEST_CASE("peers that collect nothing leave send buffers for the others, however many they are") {

@@ -8,6 +8,9 @@
 
 namespace shuffled {
 
+// An inline batch exists twice for a moment: in its buffer, and serialized for gRPC.
+inline constexpr std::size_t kInlineCopies = 2;
+
 class Space {
  public:
   explicit Space(Region region) : region_(std::move(region)) {}

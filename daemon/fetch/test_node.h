@@ -57,22 +57,30 @@ struct TestNode : TestStore {
                                     PartitionRange range, std::shared_ptr<Window> window = nullptr,
                                     std::chrono::milliseconds timeout = 60s,
                                     RetryFor retry_for = {}) {
-    FetchPlan plan{.app = app,
-                   .shuffle = shuffle,
-                   .partitions = range,
-                   .timeout = timeout,
-                   .retry_for = retry_for,
-                   .window = std::move(window)};
+    FetchPlan plan = plan_for(sources, maps, range, std::move(window));
+    plan.timeout = timeout;
+    plan.retry_for = retry_for;
+    Loop& loop = loops.next();
+    return start_on(loop, read_all(fetch_parts(), loop, std::move(plan)));
+  }
+
+  FetchPlan plan_for(const std::vector<Location>& sources, std::uint32_t maps, PartitionRange range,
+                     std::shared_ptr<Window> window) const {
+    FetchPlan plan{
+        .app = app, .shuffle = shuffle, .partitions = range, .window = std::move(window)};
     for (const Location& source : sources) {
       plan.sources.emplace_back(source, maps);
       for (std::uint32_t map = 0; map < maps; ++map) plan.map_ids.push_back(map);
     }
-    Loop& loop = loops.next();
-    return start_on(
-        loop, read_all({*store, peers, disk, budget, counters, kBatchSize}, loop, std::move(plan)));
+    return plan;
+  }
+
+  Fetch::Parts fetch_parts() {
+    return {*store, peers, disk, budget, counters, block_sizes, kBatchSize};
   }
 
   Counters counters;
+  BlockSizes block_sizes;
   PeerTable table;
   PeerLimits limits{must(Subnets::parse({"127.0.0.1"}))};
   Rails rails;

@@ -24,10 +24,14 @@ struct Shape {
   std::uint8_t next_offset;
 };
 
-void read_as_client(const v1::Batch& batch) {
-  const client::FetchRequest request{{"etl"}, {}, {0, kPartitions}, {{{}, {MapId{4}, MapId{5}}}}};
-  client::BatchReader reader(request);
-  if (!reader.load(batch, bytes_of(batch.data()), 0)) return;
+void read_as_client(const v1::Batch& batch, bool any_order) {
+  v1::FetchRequest::Start start;
+  start.set_partition_end(kPartitions);
+  start.set_any_order(any_order);
+  start.add_sources()->add_map_ids(4);
+  (any_order ? start.add_sources() : start.mutable_sources(0))->add_map_ids(5);
+  client::BatchReader reader(start);
+  if (!reader.load(batch, bytes_of(batch.data()))) return;
   std::size_t delivered = 0;
   for (auto chunk = reader.next(); chunk && *chunk != nullptr; chunk = reader.next()) {
     delivered += (*chunk)->data.size();
@@ -47,7 +51,8 @@ void try_as_batch(const Shape& shape, const std::vector<PieceRow>& rows, std::st
     Space space(layout.total_size(), Reservation());
     std::ranges::copy(table, std::ranges::copy(bytes_of(data), space.buffer().bytes.begin()).out);
     v1::Batch batch;
-    if (describe_batch(plan, {&space, layout, &source}, verify, batch)) read_as_client(batch);
+    if (!describe_batch(plan, {&space, layout, &source}, verify, batch)) continue;
+    for (const bool any_order : {true, false}) read_as_client(batch, any_order);
   }
 }
 

@@ -1,18 +1,16 @@
-// The buffers that batches are sent from: one arena, which each rail registers once.
+// The memory that batches are sent from: one arena, which each rail registers once.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
-#include <set>
 #include <string>
-#include <vector>
 
 #include "common/posix.h"
 #include "common/threads.h"
 #include "daemon/base/budget.h"
 #include "daemon/base/fair_queue.h"
+#include "daemon/base/free_pages.h"
 #include "daemon/loop/loop.h"
 #include "daemon/transport/buffer.h"
 
@@ -24,62 +22,66 @@ class BufferPool {
   // Goes back to the pool when it is destroyed.
   class Loan {
    public:
-    Loan(BufferPool& pool, Buffer buffer, std::string peer)
-        : pool_(pool), buffer_(buffer), peer_(std::move(peer)) {}
+    Loan(BufferPool& pool, std::string peer) : pool_(pool), peer_(std::move(peer)) {}
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
-    ~Loan() { pool_.put_back(*this); }
+    ~Loan() { pool_.take_back(*this, 0); }
 
     Buffer buffer() const { return buffer_; }
-    // For a buffer that a hung disk may yet write to. The pool uses a spare until it is back.
-    void write_off() { pool_.replace(*this); }
+    // Gives back the whole pages beyond `size`.
+    void shrink(std::size_t size) { pool_.take_back(*this, whole_pages(size)); }
+    // For a buffer that a hung disk may yet write to. The pool uses spares until it is back.
+    void write_off() { pool_.write_off(*this); }
 
    private:
     friend class BufferPool;
     BufferPool& pool_;
-    Buffer buffer_;
     std::string peer_;
+    Buffer buffer_;
+    // Set for a spare, which lies outside the arena.
+    Reservation memory_;
+    Mapping spare_;
     bool is_written_off_ = false;
   };
 
-  // Takes an eighth of the budget, within 4 to 64 buffers.
-  static Result<std::unique_ptr<BufferPool>> create(std::size_t buffer_size, Budget& budget);
+  // Takes an eighth of the budget, within 4 to 64 of the largest loans.
+  static Result<std::unique_ptr<BufferPool>> create(std::size_t largest_loan, Budget& budget);
+  BufferPool(std::size_t largest_loan, Budget& budget, Reservation memory, Mapping arena);
 
-  // Flows take turns. Frozen peers keep their buffers until the heartbeat gives up, so a peer gets
-  // one only while it holds fewer than are free. When none comes back, a peer that holds none gets
-  // a small one from the budget.
-  Task<std::shared_ptr<Loan>> take(Loop& loop, std::string peer, Flow flow);
+  // Lends `wanted` bytes, or fewer if they are scarce. Flows take turns. Frozen peers keep their
+  // loans until the heartbeat gives up, so a peer gets one only while it holds less than is free.
+  // When nothing comes back, a peer that holds nothing gets a small one from the budget.
+  Task<std::shared_ptr<Loan>> take(Loop& loop, std::string peer, Flow flow, std::size_t wanted);
 
  private:
   struct Waiter {
-    std::string peer;
-    std::function<void(Buffer)> grant;
-  };
-  struct Spare {
-    Mapping mapping;
-    Reservation memory;
+    Loan* loan;
+    std::size_t wanted;
+    std::function<void()> on_funded;
   };
 
-  bool is_below_share(const std::string& peer) const SHUFFLED_REQUIRES(mutex_) {
-    return held_by_.count(peer) < free_.size();
-  }
-  bool add_spare(Result<Reservation> memory) SHUFFLED_REQUIRES(mutex_);
-  Buffer hand_to(const std::string& peer) SHUFFLED_REQUIRES(mutex_);
-  void put_back(const Loan& loan);
-  void replace(Loan& loan);
+  bool fund(Loan& loan, std::size_t wanted) SHUFFLED_REQUIRES(mutex_);
+  bool fund_with_spare(Loan& loan, Result<Reservation> memory) SHUFFLED_REQUIRES(mutex_);
+  std::size_t replaceable() const SHUFFLED_REQUIRES(mutex_);
+  bool may_add_small_spare() const SHUFFLED_REQUIRES(mutex_);
+  void discharge(const std::string& peer, std::size_t size) SHUFFLED_REQUIRES(mutex_);
+  void take_back(Loan& loan, std::size_t kept);
+  void write_off(Loan& loan);
   void serve_waiters() SHUFFLED_REQUIRES(mutex_);
 
-  Budget* budget_ = nullptr;
+  const std::size_t largest_loan_;
+  // Nothing is lent until this much is free in one piece, or small loans would starve large ones.
+  const std::size_t useful_size_;
+  Budget& budget_;
   Reservation memory_;
   Mapping arena_;
-  std::optional<Registration> registration_;
+  Registration registration_;
   Mutex mutex_;
-  // Last in, first out: the buffer used last is still in the processor's cache.
-  std::vector<Buffer> free_ SHUFFLED_GUARDED_BY(mutex_);
-  std::multiset<std::string> held_by_ SHUFFLED_GUARDED_BY(mutex_);
+  FreePages free_ SHUFFLED_GUARDED_BY(mutex_);
+  std::map<std::string, std::size_t> held_by_ SHUFFLED_GUARDED_BY(mutex_);
   FairQueue<Waiter> waiters_ SHUFFLED_GUARDED_BY(mutex_);
-  std::map<const std::byte*, Spare> spares_ SHUFFLED_GUARDED_BY(mutex_);
-  std::size_t written_off_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  std::size_t spare_bytes_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  std::size_t written_off_bytes_ SHUFFLED_GUARDED_BY(mutex_) = 0;
   Deadline last_return_ SHUFFLED_GUARDED_BY(mutex_) = Clock::now();
 };
 

@@ -60,10 +60,12 @@ bool PeerClient::hears(Loop& loop, const Location& target, Lane lane) {
 }
 
 Task<Status> PeerClient::pull(Loop& loop, const Location& source, const Selection& selection,
-                              Buffer into, GoesOn goes_on, Announced announced) {
+                              bool wants_whole_blocks, Buffer into, GoesOn goes_on,
+                              Announced announced) {
   const Clock::time_point began = Clock::now();
-  const auto answer =
-      co_await call(loop, source, Lane::kBulk, pull_frame(selection, into.bytes.size()), goes_on);
+  wire::Frame request = pull_frame(selection, into.bytes.size());
+  request.mutable_pull()->set_wants_whole_blocks(wants_whole_blocks);
+  const auto answer = co_await call(loop, source, Lane::kBulk, std::move(request), goes_on);
   SHUFFLED_CO_TRY(answer);
   Bulk* bulk = answer->reply.bulk.get();
   const auto layout = layout_in(answer->reply.frame, bulk != nullptr ? bulk->size() : 0, selection,

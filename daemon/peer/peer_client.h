@@ -44,8 +44,8 @@ class PeerClient {
   // One attempt to pull one batch. `announced` runs before its bytes move, so that the next pull
   // can start. Until then `goes_on` may end it; from then on the buffer is busy for as long as
   // its owner is held. kAborted means that it should be repeated at once.
-  Task<Status> pull(Loop& loop, const Location& source, const Selection& selection, Buffer into,
-                    GoesOn goes_on, Announced announced);
+  Task<Status> pull(Loop& loop, const Location& source, const Selection& selection,
+                    bool wants_whole_blocks, Buffer into, GoesOn goes_on, Announced announced);
 
   Task<Result<Usage>> remove(Location target, AppKey app, std::optional<ShuffleId> shuffle,
                              RetryFor retry_for);

@@ -5,6 +5,7 @@
 #include "common/checksum.h"
 #include "common/random.h"
 #include "daemon/base/log.h"
+#include "daemon/peer/whole_blocks.h"
 
 namespace shuffled {
 namespace {
@@ -172,7 +173,8 @@ Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request
   const Flow flow = selection->app.flow();
   ++session.queued_pulls;
   std::optional<Stage::Step> step(parts_.counters.waiting_for_send_buffer);
-  auto loan = co_await parts_.buffers.take(connection.loop(), session.node_id, flow);
+  const std::size_t capacity = request.pull().capacity();
+  auto loan = co_await parts_.buffers.take(connection.loop(), session.node_id, flow, capacity);
   step.reset();
   --session.queued_pulls;
   if (connection.is_closed()) co_return fail(Code::kUnavailable, "the connection was lost");
@@ -182,15 +184,19 @@ Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request
   const bool may_splice = connection.link().takes_splices() && !request.has_landing();
   const auto splices = may_splice ? std::make_shared<Splices>() : nullptr;
   buffer.splices = splices.get();
-  const std::size_t room = std::min<std::size_t>(buffer.bytes.size(), request.pull().capacity());
+  const std::size_t room = std::min(buffer.bytes.size(), capacity);
+  const PartitionRange partitions = selection->partitions;
   auto gather = [&store = parts_.store, selection = std::move(*selection), loan, room, splices] {
     return store.gather(selection, loan->buffer().bytes.first(room), splices.get());
   };
-  const auto layout =
-      co_await parts_.disk.readers.compute(connection.loop(), flow, std::move(gather));
+  auto layout = co_await parts_.disk.readers.compute(connection.loop(), flow, std::move(gather));
   // A job that has finished has let go of its share, which leaves the two that are here.
   if (!layout && loan.use_count() > 2) loan->write_off();
   SHUFFLED_CO_TRY(layout);
+  if (request.pull().wants_whole_blocks()) {
+    layout = keep_whole_blocks(*layout, partitions, buffer.bytes, splices.get());
+  }
+  loan->shrink(layout->total_size());
   parts_.counters.served_bytes += layout->data_size;
   if (splices) parts_.counters.spliced_bytes += splices->size();
   const Buffer batch = buffer.first(layout->total_size());

@@ -12,10 +12,6 @@
 namespace shuffled {
 namespace {
 
-constexpr std::size_t kPage = 4 * kKiB;
-
-std::size_t whole_pages(std::size_t size) { return (size + kPage - 1) / kPage * kPage; }
-
 Result<Descriptor> create_sealed_memory(std::size_t size) {
   Descriptor memory(::memfd_create("shuffled-window", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!memory || ::ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
@@ -75,30 +71,18 @@ Window::Window(Reservation memory, Mapping mapping, Counter& open_windows)
       memory_(std::move(memory)),
       mapping_(std::move(mapping)),
       registration_(mapping_.bytes()),
-      free_{{0, size()}} {}
+      free_(size()) {}
 
-// The lowest offset wins, which keeps the pages in use few, and warm in the cache.
 std::optional<Region> Window::lend(std::size_t least, std::size_t most) {
-  most = std::max(whole_pages(least), most / kPage * kPage);
   const Lock lock(mutex_);
-  const auto best = std::ranges::max_element(
-      free_, {}, [most](const auto& run) { return std::min(run.second, most); });
-  if (best == free_.end() || best->second < least) return std::nullopt;
-  const auto [offset, length] = *best;
-  free_.erase(best);
-  if (length > most) free_.emplace(offset + most, length - most);
-  return Region(shared_from_this(), offset, std::min(length, most));
+  const auto run = free_.take(least, most);
+  if (!run) return std::nullopt;
+  return Region(shared_from_this(), run->offset, run->size);
 }
 
 void Window::take_back(std::size_t offset, std::size_t size) {
   const Lock lock(mutex_);
-  if (auto after = free_.extract(offset + size)) size += after.mapped();
-  const auto inserted = free_.emplace(offset, size).first;
-  if (inserted == free_.begin()) return;
-  if (auto& before = *std::prev(inserted); before.first + before.second == offset) {
-    before.second += size;
-    free_.erase(inserted);
-  }
+  free_.put_back({offset, size});
 }
 
 }  // namespace shuffled

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <memory>
 #include <optional>
 
@@ -10,6 +9,7 @@
 #include "common/threads.h"
 #include "daemon/base/budget.h"
 #include "daemon/base/counters.h"
+#include "daemon/base/free_pages.h"
 #include "daemon/transport/buffer.h"
 
 namespace shuffled {
@@ -85,8 +85,7 @@ class Window : public std::enable_shared_from_this<Window> {
   Registration registration_;
   Counter shares_ = 0;
   Mutex mutex_;
-  // Lengths, by offset.
-  std::map<std::size_t, std::size_t> free_ SHUFFLED_GUARDED_BY(mutex_);
+  FreePages free_ SHUFFLED_GUARDED_BY(mutex_);
 };
 
 }  // namespace shuffled

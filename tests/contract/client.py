@@ -85,6 +85,8 @@ class Fetcher(Handle):
             written = BytesIO(path.read_bytes())
             for line in written:
                 map_id, partition, ends_block, size = map(int, line.split())
+                assert not self._parts or self._block == (map_id, partition), "interleaved"
+                self._block = (map_id, partition)
                 self._parts.append(written.read(size))
                 if ends_block:
                     self.blocks.append((map_id, partition, b"".join(self._parts)))
@@ -110,10 +112,10 @@ class Client(Handle):
         words = itertools.chain.from_iterable(reversed(writes))
         return Output.parse(self._ask("publish", APP, map_id, len(blocks), *words))
 
-    def fetch(self, outputs, partitions=range(1), timeout=0):
+    def fetch(self, outputs, partitions=range(1), timeout=0, order="request"):
         lines = {output: f"{output}\n".encode() for output in set(outputs)}
         listing = self._session.file_of(b"".join(map(lines.get, outputs)))
-        words = (APP, partitions.start, partitions.stop, milliseconds(timeout), listing)
+        words = (APP, partitions.start, partitions.stop, milliseconds(timeout), listing, order)
         return self._make(Fetcher, "fetch", *words)
 
     def remove(self, *outputs, app=APP):

@@ -39,12 +39,55 @@ def test_order_is_the_requests_and_holds_empty_blocks(connect, daemon, start, wi
     assert here.fetch([]).read() == []
 
 
+def blocks_by_map(fetcher):
+    fetcher.read()
+    by_map = {}
+    for map_id, partition, data in fetcher.blocks:
+        by_map.setdefault(map_id, []).append((partition, data))
+    return by_map
+
+
+def test_turns_let_others_pass_a_frozen_source_and_outlast_restarts(connect, daemon, start, window):
+    frozen, other = start(), start()
+    maps = {0: (frozen, BLOCKS), 1: (other, BLOCKS[::-1]), 2: (other, BLOCKS), 3: (daemon, BLOCKS)}
+    outputs = [connect(node).publish(map_id, blocks) for map_id, (node, blocks) in maps.items()]
+    with frozen.frozen():
+        fetcher = connect(daemon, window=window).fetch(outputs, range(len(BLOCKS)), order="any")
+        for blocks in (5, 17):
+            while len(fetcher.blocks) < blocks:
+                fetcher.read(chunks=3)
+            restart(daemon)
+        while len(fetcher.blocks) < 3 * len(BLOCKS):
+            fetcher.read(chunks=1)
+    is_right = blocks_by_map(fetcher) == {
+        map_id: list(enumerate(blocks)) for map_id, (_, blocks) in maps.items()
+    }
+    assert is_right
+    in_turn = [map_id for map_id, _, _ in fetcher.blocks if map_id in (1, 2)]
+    assert in_turn == sorted(in_turn)
+
+
+def test_turns_go_on_after_a_checksum_mismatch_that_passes(connect, daemon, start, window):
+    first, client = start(), connect(daemon, window=window)
+    blocks = [noise(400 + n) for n in range(20)]
+    outputs = [connect(first).publish(0, blocks), client.publish(1, blocks)]
+    mend = flip_stored_bit(daemon, blocks[16])
+    with first.frozen():
+        fetcher = client.fetch(outputs, range(20), order="any")
+        fetcher.read(chunks=1)
+        mend()
+    is_right = blocks_by_map(fetcher) == {map_id: list(enumerate(blocks)) for map_id in (0, 1)}
+    assert is_right
+
+
 def test_length_is_not_limited_by_a_message(connect, client, start):
     near = [client.publish(2**64 - 1 - n, [b"%d" % n]) for n in range(3)]
     far = connect(start()).publish(0, [b"f"])
     read = client.fetch(near * 80_000 + [far, near[0]] * 600).read()
     is_right = read == [b"0", b"1", b"2"] * 80_000 + [b"f", b"0"] * 600
     assert is_right
+    read = client.fetch([far, near[0]] * 600, order="any").read()
+    assert sorted(read) == [b"0"] * 600 + [b"f"] * 600
 
 
 def test_resume_inside_a_block_when_either_daemon_restarts(connect, client, daemon, start, window):

@@ -22,7 +22,7 @@ class Reader {
     start_.set_client_verifies(dice().one_in(2));
     if (!dice().one_in(4)) start_.set_retry_for_ms(dice().below(5000));
     if (!cluster.must_work && dice().one_in(2)) start_.set_timeout_ms(dice().spread(50, 5000));
-    next_.partition = start_.partition_begin();
+    start_.set_any_order(dice().one_in(2));
     for (const Attempt* attempt : attempts_) add_source(*attempt);
   }
 
@@ -36,10 +36,11 @@ class Reader {
             outcome ? "done" : outcome.error().message);
       ++cluster_.counts[std::format("fetch {}", outcome ? "OK" : name_of(outcome.error().code))];
       check_bytes();
-      if (outcome) return require(next_.map_index == attempts_.size(), "a fetch ended short");
+      if (outcome) return require(awaited().empty(), "a fetch ended short");
       require(is_passing(outcome.error()) ? is_fair_delay(outcome.error(), machine, began)
                                           : is_fair_loss(outcome.error()),
-              "a fetch of {} failed with {}: {}", head().describe(), name_of(outcome.error().code),
+              "a fetch of {} maps of {} failed with {}: {}", attempts_.size(),
+              attempts_.front()->describe(), name_of(outcome.error().code),
               outcome.error().message);
       if (!is_passing(outcome.error())) return;
       scheduler->sleep(dice().spread(1ms, 2s));
@@ -47,8 +48,24 @@ class Reader {
   }
 
  private:
-  const Attempt& head() const {
-    return *attempts_[std::min<std::size_t>(next_.map_index, attempts_.size() - 1)];
+  struct Progress {
+    Cursor next;
+    std::uint32_t end_map;
+  };
+
+  // The maps that the fetch could be waiting for.
+  std::vector<const Attempt*> awaited() const {
+    std::vector<const Attempt*> heads;
+    for (const auto& [next, end_map] : sources_) {
+      if (next.map_index == end_map) continue;
+      if (next.offset > 0) return {attempts_[next.map_index]};
+      if (start_.any_order() || heads.empty()) heads.push_back(attempts_[next.map_index]);
+    }
+    return heads;
+  }
+
+  const Cursor& cursor_for(std::uint32_t map_index) const {
+    return std::ranges::upper_bound(sources_, map_index, {}, &Progress::end_map)->next;
   }
 
   // One that was never acknowledged is asked for by address, and must be whole or missing.
@@ -59,7 +76,10 @@ class Reader {
     auto& sources = *start_.mutable_sources();
     if (sources.empty() || from_proto(sources.rbegin()->location()) != from_proto(location)) {
       *sources.Add()->mutable_location() = location;
+      const auto first_map = static_cast<std::uint32_t>(is_exact_.size());
+      sources_.emplace_back(Cursor{first_map, start_.partition_begin()}, first_map);
     }
+    ++sources_.back().end_map;
     const bool names_commit = attempt.output && (cluster_.must_work || !dice().one_in(4));
     sources.rbegin()->add_map_ids(attempt.map_id);
     sources.rbegin()->add_commit_ids(names_commit ? attempt.output->commit_id : 0);
@@ -74,7 +94,6 @@ class Reader {
     v1::FetchRequest request;
     *request.mutable_start() = start_;
     request.mutable_start()->set_window_id(client.window_id);
-    *request.mutable_start()->mutable_resume_at() = to_proto(next_);
     call->send(request);
     for (v1::FetchResponse response; !response.complete();) {
       const Time asked_at = now();
@@ -105,10 +124,20 @@ class Reader {
                                MapId{attempts_.at(batch.map_indexes(i))->map_id},
                                batch.partitions(i));
     }
+    const Cursor next = from_proto(batch.next());
+    const auto source = std::ranges::find_if(sources_, [&](const Progress& one) {
+      return one.next < next && next <= Cursor{one.end_map, start_.partition_begin()};
+    });
+    require(source != sources_.end() &&
+                std::ranges::contains(awaited(), attempts_[source->next.map_index]),
+            "a batch came twice, or out of its turn");
     for (int i = 0; i < batch.lengths_size(); ++i) {
       blocks_[{batch.map_indexes(i), batch.partitions(i)}] += text_of(pieces[i]);
     }
-    next_ = from_proto(batch.next());
+    source->next = next;
+    const auto index = static_cast<int>(source - sources_.begin());
+    *(start_.any_order() ? start_.mutable_sources(index)->mutable_resume_at()
+                         : start_.mutable_resume_at()) = batch.next();
     return {};
   }
 
@@ -122,14 +151,15 @@ class Reader {
 
   // Whether all that is before the cursor has arrived as `source` wrote it, and nothing else.
   bool matches(std::uint32_t index, const Attempt& source) {
+    const Cursor& next = cursor_for(index);
     for (std::uint32_t partition = 0; partition < shuffle_.partition_count; ++partition) {
       std::string wanted;
       const Cursor start{index, partition};
       if (partition >= start_.partition_begin() && partition < start_.partition_end() &&
-          start < next_) {
+          start < next) {
         wanted = source.block(partition);
       }
-      if (index == next_.map_index && partition == next_.partition) wanted.resize(next_.offset);
+      if (index == next.map_index && partition == next.partition) wanted.resize(next.offset);
       if (blocks_[{index, partition}] != wanted) return false;
     }
     return true;
@@ -138,7 +168,7 @@ class Reader {
   void check_bytes() {
     for (std::uint32_t index = 0; index < attempts_.size(); ++index) {
       const Attempt& attempt = *attempts_[index];
-      const bool is_touched = Cursor{index, start_.partition_begin()} < next_;
+      const bool is_touched = Cursor{index, start_.partition_begin()} < cursor_for(index);
       const auto sources =
           is_exact_[index] || !is_touched ? std::vector{&attempt} : attempt.rivals();
       require(std::ranges::any_of(sources, [&](auto* source) { return matches(index, *source); }),
@@ -149,14 +179,19 @@ class Reader {
   }
 
   bool is_fair_delay(const Error& error, const Machine& through, Time began) const {
+    std::vector<const Attempt*> heads = awaited();
+    if (heads.empty()) heads = {attempts_.back()};
     // A node that has lost all of its files does not know what it was.
-    if (head().may_be_gone()) return true;
+    if (std::ranges::any_of(heads, &Attempt::may_be_gone)) return true;
     if (cluster_.must_work) return false;
     if (is_own_doing(error) || error.code == Code::kResourceExhausted) return true;
     const auto explains = [&](const Machine& one) {
       return one.troubles.can_explain_failure_since(began);
     };
-    if (error.code == Code::kUnavailable) return explains(through) || explains(head().machine);
+    if (error.code == Code::kUnavailable) {
+      return explains(through) ||
+             std::ranges::any_of(heads, [&](auto* head) { return explains(head->machine); });
+    }
     // Any node can hold a source's send buffers, and a busy machine can miss a short timeout.
     return std::ranges::any_of(cluster_.machines, explains) || start_.timeout_ms() < 250;
   }
@@ -166,8 +201,9 @@ class Reader {
     if (error.code == Code::kInternal) return may_be_garbled;
     if (error.code != Code::kNotFound && error.code != Code::kDataLoss) return false;
     if (may_be_garbled && error.code == Code::kDataLoss) return true;
-    for (std::size_t index = next_.map_index; index < attempts_.size(); ++index) {
+    for (std::uint32_t index = 0; index < attempts_.size(); ++index) {
       const Attempt& blamed = *attempts_[index];
+      if (index < cursor_for(index).map_index) continue;
       if (error.map_id && error.map_id != MapId{blamed.map_id}) continue;
       if (!was_acknowledged_[index] || blamed.may_be_gone() ||
           blamed.machine.troubles.had(kDiskFailing | kImpaired, began_)) {
@@ -187,7 +223,7 @@ class Reader {
   std::vector<bool> was_removed_;
   std::vector<bool> was_acknowledged_;
 
-  Cursor next_;
+  std::vector<Progress> sources_;
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::string> blocks_;
 };
 

@@ -105,6 +105,9 @@ public final class Driver {
         for (String line : Files.readAllLines(Path.of(words.get(3)))) {
           fetch.add(parsed.computeIfAbsent(line, Driver::outputOf));
         }
+        if (words.get(4).equals("any")) {
+          fetch.inAnyOrder();
+        }
         MADE.put(name, client.fetch(fetch.timeout(millis(words.get(2)))));
       }
       case "remove" ->

@@ -78,7 +78,8 @@ FetchRequest fetch_request(const App& app, Words words) {
                        kShuffle,
                        {partition(words[0]), partition(words[1])},
                        {},
-                       milliseconds(std::stol(words[2]))};
+                       milliseconds(std::stol(words[2])),
+                       words[4] == "any"};
   std::ifstream listing(words[3]);
   for (std::string line; std::getline(listing, line);) {
     const Output output = output_in(line);

@@ -61,11 +61,14 @@ def call(name, verb, target, *words):
         case "publish", client, app, map_id, count, *writes:
             content = functools.partial(write, words=writes)
             return client.app(app).shuffle(0).publish_with(int(map_id), int(count), content)
-        case "fetch", client, app, begin, end, timeout, listing:
+        case "fetch", client, app, begin, end, timeout, listing, order:
             outputs = map(output_of, Path(listing).read_text().split())
             fetch = client.app(app).shuffle(0).fetch_chunks
             made[name] = fetch(
-                outputs, range(int(begin), int(end)), timeout=seconds(timeout) or None
+                outputs,
+                range(int(begin), int(end)),
+                timeout=seconds(timeout) or None,
+                any_order=order == "any",
             )
         case "read", chunks, count, path:
             read(chunks, int(count), path)

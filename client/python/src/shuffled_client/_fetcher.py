@@ -1,5 +1,6 @@
 """One request for blocks: its batches and checksums, and going on after a restart or a mismatch."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from mmap import mmap
@@ -33,6 +34,7 @@ class Fetcher:
         partitions: range,
         timeout: float | None,
         copy: Callable[[memoryview], Any],
+        any_order: bool,
     ) -> None:
         self._copy = copy
         self._connector = connector
@@ -54,11 +56,17 @@ class Fetcher:
                 "timeout_ms": 0 if timeout is None else errors.milliseconds("timeout", timeout),
                 "retry_for_ms": errors.retry_milliseconds("retry_for", options.retry_for),
                 "client_verifies": True,
+                "any_order": any_order,
             }
         )
         self._patience = connector.patience(timeout, is_shared=True)
-        # Blocks are numbered in the order of delivery. All before this one have been handed out.
-        self._next_block = 0
+        # Blocks are numbered in the order of the request. These say where each source's end, and
+        # how far it has been read.
+        counts = (len(source.map_ids) * len(partitions) for source in self._request.start.sources)
+        self._source_ends = list(itertools.accumulate(counts))
+        self._next_blocks = [0, *self._source_ends[:-1]]
+        self._source = 0
+        self._is_in_block = False
         self._patience.run(self._open)
 
     def chunks(self) -> Generator[Chunk, None, None]:
@@ -93,8 +101,13 @@ class Fetcher:
         while True:
             response = self._call.receive()
             for batch in response.batches:
+                end = batch.next.map_index * len(self._partitions) + batch.next.partition
+                end -= self._partitions.start
+                self._turn_to(bisect.bisect_left(self._source_ends, end + (batch.next.offset > 0)))
                 yield from self._chunks_of(batch)
-                start.resume_at.CopyFrom(batch.next)
+                yield from self._empty_blocks_before(end)
+                resumed = start.sources[self._source] if start.any_order else start
+                resumed.resume_at.CopyFrom(batch.next)
                 start.ClearField("skipped_checksums")
                 self._patience.note_progress(is_lasting=True)
             if response.HasField("error"):
@@ -104,12 +117,19 @@ class Fetcher:
                 self._call.send(_api.FETCH.request(released_offsets=read))
             if response.complete:
                 break
-        if start.resume_at.map_index != len(self._outputs):
+        if self._next_blocks != self._source_ends:
             raise errors.InternalError("the daemon ended the fetch early", Scope.LOCAL_DAEMON)
         if self._window:
             self._owns_call = False
             self._window.idle_fetches.append(self._call)
-        yield from self._empty_blocks_before(len(self._outputs) * len(self._partitions))
+
+    def _turn_to(self, source: int) -> None:
+        last = self._source
+        is_in_order = source == last + 1 and self._next_blocks[last] == self._source_ends[last]
+        may_turn = not self._is_in_block and (self._request.start.any_order or is_in_order)
+        if source == len(self._source_ends) or not (source == last or may_turn):
+            raise errors.InternalError("the daemon sent a batch out of turn", Scope.LOCAL_DAEMON)
+        self._source = source
 
     def _chunks_of(self, batch: Message) -> Iterator[Chunk]:
         memory: bytes | mmap = batch.data
@@ -126,26 +146,28 @@ class Fetcher:
             first, piece = piece, piece + len(list(pieces))
             start, position = position, position + sum(lengths[first:piece])
             number = block[0] * width + block[1] - first_partition
-            if number < self._next_block:
+            if number < self._next_blocks[self._source]:
                 raise errors.InternalError("the daemon sent a block twice", Scope.LOCAL_DAEMON)
-            if number > self._next_block:
+            if number > self._next_blocks[self._source]:
                 yield from self._empty_blocks_before(number)
             # The copy is what is checked, so nothing can change between the check and the use.
             data = self._copy(view[start:position])
             if not _matches(data, lengths[first:piece], checksums[first:piece]):
                 raise self._mismatch(*block, read=checksums[:first])
-            self._next_block = number if block == goes_on else number + 1
+            self._is_in_block = block == goes_on
+            self._next_blocks[self._source] = number if self._is_in_block else number + 1
             yield Chunk(self._outputs[block[0]].map_id, block[1], data, block != goes_on)
 
     def _empty_blocks_before(self, number: int) -> Iterator[Chunk]:
-        while self._next_block < number:
-            map_index, offset = divmod(self._next_block, len(self._partitions))
-            self._next_block += 1
+        while self._next_blocks[self._source] < number:
+            map_index, offset = divmod(self._next_blocks[self._source], len(self._partitions))
+            self._next_blocks[self._source] += 1
             yield Chunk(self._outputs[map_index].map_id, self._partitions[offset], b"", True)
 
     def _mismatch(self, map_index: int, partition: int, read: list[int]) -> Exception:
         start, output = self._request.start, self._outputs[map_index]
         start.skipped_checksums.extend(read)
+        start.skipped_source = self._source
         # The regions of a call that has ended may have been lent again, which is no damage.
         self._call.connection.check()
         if start.client_verifies:

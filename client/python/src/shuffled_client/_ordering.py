@@ -1,4 +1,4 @@
-"""Fetches any number of outputs in the order given, wherever they are.
+"""Fetches any number of outputs, wherever they are, in the order given or as they come.
 
 The daemon pulls once for each run of outputs on one node. So where small blocks alternate between
 nodes, a stretch of them is asked for node by node, and those that come early are held back.
@@ -32,6 +32,24 @@ def chunks_in_order(ask: Ask, outputs: list[Output], width: int) -> Generator[Ch
         if len(runs) <= _MOST_SOURCES and len(set(runs)) == len(runs):
             return ask(outputs).chunks()
     return _Stretches(ask, outputs, width).chunks()
+
+
+def chunks_as_they_come(ask: Ask, outputs: list[Output]) -> Generator[Chunk, None, None]:
+    """Each node's outputs keep their order. The first request is sent at once."""
+    by_node: dict[Location, list[Output]] = {}
+    for output in outputs:
+        by_node.setdefault(output.location, []).append(output)
+    nodes, requests = list(by_node.values()), []
+    for first in range(0, len(nodes), _MOST_SOURCES):
+        some = list(itertools.chain.from_iterable(nodes[first : first + _MOST_SOURCES]))
+        requests += [some[at : at + _MOST_OUTPUTS] for at in range(0, len(some), _MOST_OUTPUTS)]
+
+    def read_all(fetcher: Fetcher) -> Generator[Chunk, None, None]:
+        yield from fetcher.chunks()
+        for request in requests[1:]:
+            yield from ask(request).chunks()
+
+    return read_all(ask(requests[0]))
 
 
 class _Stretches:

@@ -12,7 +12,7 @@ from shuffled_client._buffers import checked_view
 from shuffled_client._connector import Connector
 from shuffled_client._fetcher import Fetcher
 from shuffled_client._keeper import AppKey, Hold
-from shuffled_client._ordering import chunks_in_order
+from shuffled_client._ordering import chunks_as_they_come, chunks_in_order
 from shuffled_client._patience import Patience
 from shuffled_client.errors import whole_number
 from shuffled_client.values import Block, Chunk, Location, Output
@@ -149,20 +149,31 @@ class Shuffle:
         return self._attempts(map_id, partition_count)[0]()
 
     def fetch(
-        self, outputs: Iterable[Output], partition: int | range, *, timeout: float | None = None
+        self,
+        outputs: Iterable[Output],
+        partition: int | range,
+        *,
+        timeout: float | None = None,
+        any_order: bool = False,
     ) -> Generator[Block, None, None]:
         """Streams the blocks, empty ones too: output by output, and partitions rising.
 
+        With `any_order`, nodes take turns as their bytes arrive, and each keeps its own order.
         `timeout` is how many seconds may pass without progress. Closing or dropping the generator
         ends the fetch. Raises NotFoundError for an output that is not one of this shuffle's.
         """
-        return blocks_of(self._chunks(outputs, partition, timeout))
+        return blocks_of(self._chunks(outputs, partition, timeout, any_order=any_order))
 
     def fetch_chunks(
-        self, outputs: Iterable[Output], partition: int | range, *, timeout: float | None = None
+        self,
+        outputs: Iterable[Output],
+        partition: int | range,
+        *,
+        timeout: float | None = None,
+        any_order: bool = False,
     ) -> Generator[Chunk, None, None]:
         """Like `fetch`, for blocks that need not fit in memory: each is one or more chunks."""
-        return self._chunks(outputs, partition, timeout)
+        return self._chunks(outputs, partition, timeout, any_order=any_order)
 
     def remove(self, places: Iterable[Output | Location] = ()) -> None:
         """Removes it from this node, and from wherever `places` are.
@@ -190,6 +201,7 @@ class Shuffle:
         partition: int | range,
         timeout: float | None,
         copy: Callable[[memoryview], Any] = bytes,
+        any_order: bool = False,
     ) -> Generator[Chunk, None, None]:
         if not isinstance(partition, range):
             first = whole_number("the partition", partition, 0, _MAX_UINT32 - 1)
@@ -205,8 +217,12 @@ class Shuffle:
         hold, partitions = self.app._use(), partition
 
         def ask(some: Sequence[Output]) -> Fetcher:
-            return Fetcher(self._connector, hold, self._name, some, partitions, timeout, copy)
+            return Fetcher(
+                self._connector, hold, self._name, some, partitions, timeout, copy, any_order
+            )
 
+        if any_order:
+            return chunks_as_they_come(ask, listed)
         return chunks_in_order(ask, listed, len(partitions))
 
 

@@ -10,6 +10,7 @@ import io.shuffled.v1.FetchResponse;
 import io.shuffled.v1.ShuffleServiceGrpc;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.util.Arrays;
 import java.util.Iterator;
 import java.util.List;
 
@@ -23,7 +24,11 @@ final class BatchStream implements AutoCloseable {
   // Null after the last. It asks for the last batch again until the next one is wanted.
   private Start.Builder start;
   private int firstMap;
-  private int mapCount;
+  private int firstSource;
+  // For each of the request's sources, where its maps end among the request's.
+  private int[] sourceEnds = {};
+  private int sourcesLeft;
+  private int source;
   private Window window;
   private Call<FetchRequest, FetchResponse> call;
   private FetchResponse response;
@@ -46,13 +51,21 @@ final class BatchStream implements AutoCloseable {
         ErrorCode.ERROR_CODE_INTERNAL, "the daemon sent a batch that does not fit the request");
   }
 
+  /** For each source, the number of maps up to its last. */
+  static int[] endsOf(List<Source> sources) {
+    int[] ends = new int[sources.size()];
+    for (int i = 0; i < ends.length; i++) {
+      ends[i] = (i == 0 ? 0 : ends[i - 1]) + sources.get(i).getMapIdsCount();
+    }
+    return ends;
+  }
+
   /** Gives up the batch before, and returns null after the last. */
   Batch next() throws IOException {
     long started = System.nanoTime();
     patience.noteProgress(true);
     if (lastBatchEnd != null) {
-      start.setResumeAt(lastBatchEnd).clearSkippedChecksums();
-      lastBatchEnd = null;
+      passLastBatch();
     }
     try {
       while (start != null) {
@@ -84,7 +97,7 @@ final class BatchStream implements AutoCloseable {
       return false;
     }
     close();
-    start.setClientVerifies(false).addAllSkippedChecksums(readChecksums);
+    start.setClientVerifies(false).addAllSkippedChecksums(readChecksums).setSkippedSource(source);
     lastBatchEnd = null;
     open();
     return true;
@@ -93,6 +106,11 @@ final class BatchStream implements AutoCloseable {
   /** The position among all maps of the one that the last batch counts from. */
   int firstMap() {
     return firstMap;
+  }
+
+  /** The position among all sources of the last batch's. */
+  int source() {
+    return firstSource + source;
   }
 
   /** The bytes of the last batch. */
@@ -112,11 +130,26 @@ final class BatchStream implements AutoCloseable {
     }
   }
 
+  private void passLastBatch() {
+    if (start.getAnyOrder()) {
+      start.getSourcesBuilder(source).setResumeAt(lastBatchEnd);
+    } else {
+      start.setResumeAt(lastBatchEnd);
+    }
+    start.clearSkippedChecksums();
+    if (lastBatchEnd.getMapIndex() == sourceEnds[source]) {
+      sourcesLeft--;
+    }
+    lastBatchEnd = null;
+  }
+
   private void openNextRequest() throws IOException {
     start = requests.hasNext() ? requests.next().toBuilder() : null;
     if (start != null) {
-      firstMap += mapCount;
-      mapCount = start.getSourcesList().stream().mapToInt(Source::getMapIdsCount).sum();
+      firstMap += sourceEnds.length == 0 ? 0 : sourceEnds[sourceEnds.length - 1];
+      firstSource += sourceEnds.length;
+      sourceEnds = endsOf(start.getSourcesList());
+      sourcesLeft = sourceEnds.length;
       start.setTimeoutMs(options.timeoutMillis());
       start.setRetryForMs(ClientOptions.millisIn(options.retryFor()));
       open();
@@ -166,6 +199,7 @@ final class BatchStream implements AutoCloseable {
         || (batch.hasRegion() && window == null)) {
       throw misfit();
     }
+    source = sourceBefore(batch.getNext());
     if (batch.hasRegion()) {
       data = window.view(batch.getRegion());
       releases.addReleasedOffsets(batch.getRegion().getOffset());
@@ -176,6 +210,16 @@ final class BatchStream implements AutoCloseable {
     return batch;
   }
 
+  private int sourceBefore(Cursor end) throws ShuffledException {
+    boolean isInMap = end.getPartition() != start.getPartitionBegin() || end.getOffset() != 0;
+    int found = Arrays.binarySearch(sourceEnds, end.getMapIndex() + (isInMap ? 1 : 0));
+    int index = found >= 0 ? found : -found - 1;
+    if (index == sourceEnds.length) {
+      throw misfit();
+    }
+    return index;
+  }
+
   private void releaseRegions() throws IOException {
     if (releases.getReleasedOffsetsCount() > 0) {
       call.send(releases.build());
@@ -184,7 +228,7 @@ final class BatchStream implements AutoCloseable {
   }
 
   private void finishRequest() throws IOException {
-    if (start.getResumeAt().getMapIndex() != mapCount) {
+    if (sourcesLeft != 0) {
       throw ShuffledException.ofDaemon(
           ErrorCode.ERROR_CODE_INTERNAL, "the daemon ended the fetch before its last block");
     }

@@ -18,6 +18,7 @@ public final class Fetch {
   private final List<FetchRequest.Start> fullRequests = new ArrayList<>();
   private int mapCount;
   private Duration timeout = Duration.ZERO;
+  private boolean anyOrder;
   private FetchRequest.Source.Builder lastSource;
   private Location lastLocation;
 
@@ -45,6 +46,15 @@ public final class Fetch {
    */
   public Fetch timeout(Duration timeout) {
     this.timeout = timeout;
+    return this;
+  }
+
+  /**
+   * Lets the locations take turns as their bytes arrive, so that a slow one does not hold up the
+   * rest. Maps that are fetched together keep their order, and blocks are never interleaved.
+   */
+  public Fetch inAnyOrder() {
+    anyOrder = true;
     return this;
   }
 
@@ -77,6 +87,9 @@ public final class Fetch {
   List<FetchRequest.Start> requests() {
     List<FetchRequest.Start> requests = new ArrayList<>(fullRequests);
     requests.add(start.build());
+    if (anyOrder) {
+      requests.replaceAll(request -> request.toBuilder().setAnyOrder(true).build());
+    }
     return mapCount == 0 || start.getPartitionBegin() == start.getPartitionEnd()
         ? List.of()
         : requests;

@@ -7,23 +7,27 @@ import io.shuffled.v1.ErrorCode;
 import io.shuffled.v1.ErrorScope;
 import io.shuffled.v1.FetchRequest.Source;
 import io.shuffled.v1.FetchRequest.Start;
-import io.shuffled.v1.Location;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.List;
+import java.util.stream.Collectors;
 import java.util.zip.CRC32C;
 
 /**
- * Steps through the blocks of a {@link Fetch} in chunks, from one thread at a time: map by map, and
- * partitions rising. A block is one or more chunks in a row, an empty block too. Each chunk has
- * been checked against its checksums. Closing it early is fine.
+ * Steps through the blocks of a {@link Fetch} in chunks, from one thread at a time: map by map,
+ * unless any order will do, and partitions rising. A block is one or more chunks in a row, an empty
+ * block too. Each chunk has been checked against its checksums. Closing it early is fine.
  */
 public final class Fetcher implements AutoCloseable {
   private final Start start;
   private final BatchStream batches;
   private final long[] mapIds;
-  private final Location[] locations;
+  private final List<Source> sources;
+  private final int[] sourceEnds;
+  // Where each source goes on when its turn comes.
+  private final int[] nextMaps;
+  private final int[] nextPartitions;
   private final CRC32C checksum = new CRC32C();
   private IOException failure;
 
@@ -31,6 +35,8 @@ public final class Fetcher implements AutoCloseable {
   private ByteBuffer data;
   private int piece;
   private int pieceOffset;
+  private int source;
+  private int endMap;
   // Of the last chunk. Before the first, the block before the first has ended.
   private int mapIndex;
   private int partition;
@@ -39,17 +45,23 @@ public final class Fetcher implements AutoCloseable {
   Fetcher(Connector connector, ClientOptions options, List<Start> requests) throws IOException {
     start = requests.isEmpty() ? Start.getDefaultInstance() : requests.get(0);
     partition = start.getPartitionBegin() - 1;
-    Source[] sources =
-        requests.stream().flatMap(one -> one.getSourcesList().stream()).toArray(Source[]::new);
-    mapIds = new long[Arrays.stream(sources).mapToInt(Source::getMapIdsCount).sum()];
-    locations = new Location[mapIds.length];
+    sources =
+        requests.stream()
+            .flatMap(one -> one.getSourcesList().stream())
+            .collect(Collectors.toList());
+    sourceEnds = BatchStream.endsOf(sources);
+    nextMaps = new int[sources.size()];
+    nextPartitions = new int[sources.size()];
+    Arrays.fill(nextPartitions, start.getPartitionBegin());
+    mapIds = new long[sources.isEmpty() ? 0 : sourceEnds[sources.size() - 1]];
     int index = 0;
-    for (Source source : sources) {
-      for (int i = 0; i < source.getMapIdsCount(); i++) {
-        locations[index] = source.getLocation();
-        mapIds[index++] = source.getMapIds(i);
+    for (int at = 0; at < sources.size(); at++) {
+      nextMaps[at] = index;
+      for (int i = 0; i < sources.get(at).getMapIdsCount(); i++) {
+        mapIds[index++] = sources.get(at).getMapIds(i);
       }
     }
+    endMap = sources.isEmpty() ? 0 : sourceEnds[0];
     batches = new BatchStream(connector, options, requests);
   }
 
@@ -59,7 +71,7 @@ public final class Fetcher implements AutoCloseable {
       throw failure;
     }
     try {
-      if (endsBlock && mapIndex < mapIds.length && ++partition == start.getPartitionEnd()) {
+      if (endsBlock && mapIndex < endMap && ++partition == start.getPartitionEnd()) {
         mapIndex++;
         partition = start.getPartitionBegin();
       }
@@ -68,6 +80,7 @@ public final class Fetcher implements AutoCloseable {
         if (following == null) {
           return false;
         }
+        turnTo(batches.source());
         batch = following;
         piece = 0;
         pieceOffset = 0;
@@ -115,6 +128,21 @@ public final class Fetcher implements AutoCloseable {
     }
   }
 
+  private void turnTo(int other) throws ShuffledException {
+    if (other == source) {
+      return;
+    }
+    if (!endsBlock || (!start.getAnyOrder() && (other != source + 1 || mapIndex != endMap))) {
+      throw BatchStream.misfit();
+    }
+    nextMaps[source] = mapIndex;
+    nextPartitions[source] = partition;
+    source = other;
+    mapIndex = nextMaps[source];
+    partition = nextPartitions[source];
+    endMap = sourceEnds[source];
+  }
+
   // Above 0 if the block is after the present one.
   private int placeOf(int batchMap, int batchPartition) {
     int map = batches.firstMap() + batchMap;
@@ -130,10 +158,10 @@ public final class Fetcher implements AutoCloseable {
         piece < pieces
             ? placeOf(batch.getMapIndexes(piece), batch.getPartitions(piece))
             : placeOf(end.getMapIndex(), end.getPartition());
-    if (piece == pieces && (place <= 0 || mapIndex == mapIds.length)) {
+    if (piece == pieces && (place <= 0 || mapIndex == endMap)) {
       return false;
     }
-    if (place < 0 || mapIndex == mapIds.length || (place > 0 && !endsBlock)) {
+    if (place < 0 || mapIndex == endMap || (place > 0 && !endsBlock)) {
       throw BatchStream.misfit();
     }
     data = batches.data();
@@ -167,7 +195,7 @@ public final class Fetcher implements AutoCloseable {
         Error.newBuilder()
             .setCode(ErrorCode.ERROR_CODE_DATA_LOSS)
             .setScope(ErrorScope.ERROR_SCOPE_OUTPUT)
-            .setLocation(locations[mapIndex])
+            .setLocation(sources.get(source).getLocation())
             .setMapId(mapId())
             .setMessage(
                 String.format(

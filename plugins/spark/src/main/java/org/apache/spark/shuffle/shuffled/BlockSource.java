@@ -5,7 +5,6 @@ import io.shuffled.client.Fetcher;
 import io.shuffled.client.ShuffledException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.util.BitSet;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
@@ -13,34 +12,26 @@ import org.apache.spark.shuffle.shuffled.ReadPlan.MapEntry;
 
 /** The stored bytes of one reducer's blocks, in chunks. It sees that no listed block is missing. */
 final class BlockSource implements FrameInput.Chunks {
-  // Keeps a request well under gRPC's 4 MiB, so only a reducer of more maps makes a second one.
-  private static final int MAX_MAPS_PER_FETCH = 1 << 16;
-
-  private final LocalDaemon daemon;
   private final ReadPlan plan;
   private final ShuffleReadMetricsReporter metrics;
   private final FetchFailures failures;
   private final List<MapEntry> maps;
+  // Null if there is no map.
+  private final Fetcher fetcher;
 
-  private volatile Fetcher fetcher;
-  private int mapsRequested;
   private long reportedWaitMillis;
-  // The position in `maps` of the fetcher's first map.
-  private int firstRequested;
-
   private Exception failure;
-  private int current;
-  private final BitSet partitionsSeen = new BitSet();
 
   BlockSource(LocalDaemon daemon, ReadPlan plan, ShuffleReadMetricsReporter metrics)
       throws IOException {
-    this.daemon = daemon;
     this.plan = plan;
     this.metrics = metrics;
     this.failures = new FetchFailures(daemon, plan);
-    this.maps = plan.sources.isEmpty() ? List.of() : plan.order(daemon.attach().getNodeId());
+    this.maps = plan.sources.isEmpty() ? List.of() : plan.maps(daemon.attach().getNodeId());
+    Fetch fetch = new Fetch(daemon.app(), plan.shuffleId, plan.partitionBegin, plan.partitionEnd);
+    maps.forEach(map -> fetch.add(map.source.location, map.id));
     try {
-      startFetch();
+      fetcher = maps.isEmpty() ? null : daemon.client().fetch(fetch.inAnyOrder());
     } catch (ShuffledException refused) {
       throw daemon.explain(refused);
     }
@@ -62,20 +53,16 @@ final class BlockSource implements FrameInput.Chunks {
 
   private ByteBuffer read() throws IOException {
     try {
-      while (fetcher != null) {
-        boolean hasChunk = fetcher.next();
+      while (fetcher != null && fetcher.next()) {
         reportWait();
-        if (!hasChunk) {
-          moveToMap(mapsRequested);
-          startFetch();
-        } else if (fetcher.data().hasRemaining()) {
-          count();
+        count();
+        if (fetcher.data().hasRemaining()) {
           return fetcher.data();
         }
       }
       return null;
     } catch (ShuffledException failed) {
-      throw failures.raise(failed, maps.get(Math.min(current, maps.size() - 1)));
+      throw failures.raise(failed, maps.get(Math.min(fetcher.mapIndex(), maps.size() - 1)));
     }
   }
 
@@ -86,47 +73,26 @@ final class BlockSource implements FrameInput.Chunks {
 
   @Override
   public void close() {
-    Fetcher open = fetcher;
-    if (open != null) {
-      open.close();
+    if (fetcher != null) {
+      fetcher.close();
     }
-  }
-
-  private void startFetch() throws IOException {
-    fetcher = null;
-    if (mapsRequested == maps.size()) {
-      return;
-    }
-    Fetch fetch = new Fetch(daemon.app(), plan.shuffleId, plan.partitionBegin, plan.partitionEnd);
-    firstRequested = mapsRequested;
-    mapsRequested = Math.min(maps.size(), firstRequested + MAX_MAPS_PER_FETCH);
-    for (MapEntry map : maps.subList(firstRequested, mapsRequested)) {
-      fetch.add(map.source.location, map.id);
-    }
-    reportedWaitMillis = 0;
-    fetcher = daemon.client().fetch(fetch);
   }
 
   private void count() throws IOException {
-    moveToMap(firstRequested + fetcher.mapIndex());
-    int partition = fetcher.partition() - plan.partitionBegin;
-    int blocks = partitionsSeen.get(partition) ? 0 : 1;
-    partitionsSeen.set(partition);
-    if (maps.get(current).source.isLocal) {
+    MapEntry map = maps.get(fetcher.mapIndex());
+    int bytes = fetcher.data().remaining();
+    int blocks = bytes > 0 && fetcher.endsBlock() ? 1 : 0;
+    map.blocksRead += blocks;
+    if (map.source.isLocal) {
       metrics.incLocalBlocksFetched(blocks);
-      metrics.incLocalBytesRead(fetcher.data().remaining());
+      metrics.incLocalBytesRead(bytes);
     } else {
       metrics.incRemoteBlocksFetched(blocks);
-      metrics.incRemoteBytesRead(fetcher.data().remaining());
+      metrics.incRemoteBytesRead(bytes);
     }
-  }
-
-  private void moveToMap(int position) throws IOException {
-    for (; current < position; current++) {
-      if (partitionsSeen.cardinality() < maps.get(current).blocks) {
-        throw failures.raiseDamaged(maps.get(current), "a block that Spark lists is empty", null);
-      }
-      partitionsSeen.clear();
+    boolean endsMap = fetcher.endsBlock() && fetcher.partition() == plan.partitionEnd - 1;
+    if (endsMap && map.blocksRead < map.blocks) {
+      throw failures.raiseDamaged(map, "a block that Spark lists is empty", null);
     }
   }
 

@@ -100,12 +100,12 @@ final class FetchFailures {
    * Only a daemon's own word counts here. The driver finds those that do not answer.
    */
   private void reportOtherLosses(Source failed) throws IOException {
-    List<Source> unread =
-        plan.sources.subList(plan.sources.indexOf(failed) + 1, plan.sources.size());
+    List<Source> others = new ArrayList<>(plan.sources);
+    others.remove(failed);
     Report.Lost.Builder lost = Report.Lost.newBuilder();
     long deadline = System.nanoTime() + daemon.settings().silenceLimit.toNanos();
-    for (int at = 0; at < unread.size() && System.nanoTime() - deadline < 0; at += PROBES_AT_ONCE) {
-      probe(unread.subList(at, Math.min(at + PROBES_AT_ONCE, unread.size())), lost);
+    for (int at = 0; at < others.size() && System.nanoTime() - deadline < 0; at += PROBES_AT_ONCE) {
+      probe(others.subList(at, Math.min(at + PROBES_AT_ONCE, others.size())), lost);
     }
     if (lost.getLocationsCount() > 0) {
       daemon.report(Report.newBuilder().setLost(lost));

@@ -2,7 +2,6 @@ package org.apache.spark.shuffle.shuffled;
 
 import io.shuffled.v1.Location;
 import java.util.ArrayList;
-import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
@@ -22,6 +21,7 @@ final class ReadPlan {
     final long id;
     final int index;
     int blocks;
+    int blocksRead;
 
     MapEntry(Source source, long id, int index) {
       this.source = source;
@@ -66,14 +66,9 @@ final class ReadPlan {
     sources.forEach(source -> source.maps.sort(Comparator.comparingInt(map -> map.index)));
   }
 
-  /**
-   * All maps in reading order. The local daemon's come first, which gives remote ones time to
-   * arrive, and reducers start at different remote daemons, which spreads the load.
-   */
-  List<MapEntry> order(String localNodeId) {
+  /** All maps, daemon by daemon. */
+  List<MapEntry> maps(String localNodeId) {
     sources.forEach(source -> source.isLocal = source.location.getNodeId().equals(localNodeId));
-    Collections.rotate(sources, partitionBegin);
-    sources.sort(Comparator.comparing(source -> !source.isLocal));
     List<MapEntry> maps = new ArrayList<>();
     sources.forEach(source -> maps.addAll(source.maps));
     return maps;

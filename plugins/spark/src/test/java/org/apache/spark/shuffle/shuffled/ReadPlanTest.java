@@ -4,9 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.util.ArrayList;
-import java.util.HashSet;
 import java.util.List;
-import java.util.Set;
 import java.util.stream.Collectors;
 import org.apache.spark.storage.BlockManagerId;
 import org.apache.spark.storage.ShuffleBlockId;
@@ -28,17 +26,16 @@ class ReadPlanTest {
     listed.add(new Tuple2<>(at, JavaConverters.asScalaBuffer(blocks)));
   }
 
-  private List<ReadPlan.MapEntry> order(String localNodeId, int partition) {
-    return new ReadPlan(
-            0, partition, partition + 3, JavaConverters.asScalaIterator(listed.iterator()))
-        .order(localNodeId);
+  private List<ReadPlan.MapEntry> maps(String localNodeId) {
+    return new ReadPlan(0, 0, 3, JavaConverters.asScalaIterator(listed.iterator()))
+        .maps(localNodeId);
   }
 
   @Test
   void aDaemonsMapsAreOneSourceInTheirOwnOrder() {
     list("a", 2, 2, 2, 0);
     list("a", 1, 1);
-    List<ReadPlan.MapEntry> maps = order("a", 0);
+    List<ReadPlan.MapEntry> maps = maps("a");
     assertEquals(
         List.of("100: 1", "101: 2", "102: 3"),
         maps.stream().map(map -> map.id + ": " + map.blocks).collect(Collectors.toList()));
@@ -46,16 +43,10 @@ class ReadPlanTest {
   }
 
   @Test
-  void localMapsComeFirstAndReducersStartAtDifferentRemoteDaemons() {
+  void onlyTheOwnDaemonsMapsAreLocal() {
     List.of("a", "b", "c", "d").forEach(nodeId -> list(nodeId, listed.size()));
-    Set<String> firstRemotes = new HashSet<>();
-    for (int partition = 0; partition < 4; partition++) {
-      List<ReadPlan.MapEntry> maps = order("c", partition);
-      assertEquals(4, maps.size());
-      assertEquals(102, maps.get(0).id);
-      assertEquals(1, maps.stream().filter(map -> map.source.isLocal).count());
-      firstRemotes.add(maps.get(1).source.location.getNodeId());
-    }
-    assertEquals(Set.of("a", "b", "d"), firstRemotes);
+    assertEquals(
+        List.of(false, false, true, false),
+        maps("c").stream().map(map -> map.source.isLocal).collect(Collectors.toList()));
   }
 }

@@ -1,0 +1,102 @@
+// One pull of a fetch, from its request to its last byte.
+#include "daemon/fetch/fetch.h"
+#include "daemon/peer/whole_blocks.h"
+
+namespace shuffled {
+namespace {
+
+// With its map id each takes up to 18 bytes, and a pull must fit in a message.
+constexpr std::size_t kMostCommitsPerPull = 3072;
+
+}  // namespace
+
+Selection Fetch::selection_for(const Leg& leg, std::size_t maps) const {
+  const auto part_of = [&](std::span<const std::uint64_t> ids) {
+    if (!ids.empty()) ids = ids.subspan(leg.next.map_index, maps);
+    return std::vector(ids.begin(), ids.end());
+  };
+  const std::string& node_id = leg.source->node_id;
+  return {plan_.app,
+          plan_.shuffle,
+          plan_.partitions,
+          part_of(plan_.map_ids),
+          leg.next,
+          leg.source->generation,
+          plan_.id,
+          part_of(plan_.commit_ids),
+          parts_.store.directories().identity().was(node_id) ? node_id : ""};
+}
+
+void Fetch::start_pull(const std::shared_ptr<Leg>& leg, Space space) {
+  held_ += space.size();
+  const std::size_t count =
+      std::min<std::size_t>({leg->maps_per_pull, leg->end_map - leg->next.map_index,
+                             plan_.commit_ids.empty() ? kMaxMapsPerBatch : kMostCommitsPerPull});
+  const std::size_t left = leg->bytes_left(map_bytes_);
+  const bool should_end_leg = left > 0 && left <= space.size();
+  const auto& pull = leg->pulls.emplace_back(
+      std::make_shared<Pull>(std::move(space), leg->next, leg->is_local, should_end_leg));
+  loop_.spawn(run_pull(shared_from_this(), leg, pull, selection_for(*leg, count)));
+  changed_.notify_all();
+}
+
+// It shares the pull, so the space is not reused before the last byte has landed in it.
+Task<> Fetch::run_pull(std::shared_ptr<Fetch> self, std::shared_ptr<Leg> leg,
+                       std::shared_ptr<Pull> pull, Selection selection) {
+  const Parts& parts = self->parts_;
+  const Buffer into = pull->space.buffer();
+  const bool wants_whole_blocks = self->plan_.any_order && self->legs_.size() > 1;
+  const auto announced = [&](const BatchLayout& layout) {
+    self->on_announced(*leg, *pull, layout);
+  };
+  Status outcome;
+  if (pull->is_local) {
+    auto gather = [&store = parts.store, selection = std::move(selection), pull, into,
+                   wants_whole_blocks] {
+      auto layout = store.gather(selection, into.bytes);
+      if (layout && wants_whole_blocks) {
+        layout = keep_whole_blocks(*layout, selection.partitions, into.bytes);
+      }
+      return layout;
+    };
+    const auto layout =
+        co_await parts.disk.readers.compute(self->loop_, self->plan_.app.flow(), std::move(gather));
+    outcome = layout.transform(announced);
+  } else {
+    const GoesOn goes_on = [&] -> Status {
+      if (!self->aborted_ && !pull->is_dropped) return {};
+      return fail(Code::kCancelled, "the pull is no longer wanted");
+    };
+    const Buffer owned{into.bytes, into.registration, nullptr, pull};
+    outcome = co_await parts.peers.pull(self->loop_, *leg->source, selection, wants_whole_blocks,
+                                        owned, goes_on, announced);
+  }
+  self->on_ended(*leg, *pull, std::move(outcome));
+  // Its space may be wanted at once.
+  const bool was_dropped = std::exchange(pull, nullptr)->is_dropped;
+  if (was_dropped) self->pump();
+  self->changed_.notify_all();
+}
+
+void Fetch::on_announced(Leg& leg, Pull& pull, const BatchLayout& layout) {
+  if (pull.is_dropped) return;
+  pull.layout = layout;
+  held_ -= pull.space.size();
+  pull.space.shrink(std::max<std::size_t>(layout.total_size(), 1));
+  held_ += pull.space.size();
+  learn_sizes(leg, pull, layout);
+  leg.next = layout.next;
+  pump();
+}
+
+void Fetch::on_ended(Leg& leg, Pull& pull, Status outcome) {
+  if (pull.is_dropped) return;
+  pull.has_arrived = outcome.has_value();
+  if (outcome) return;
+  leg.setback = {std::move(outcome.error()), pull.layout ? pull.space.size() : 0};
+  held_ -= leg.held();
+  leg.go_back_to(pull);
+  held_ += leg.held();
+}
+
+}  // namespace shuffled
