@@ -44,7 +44,10 @@ def disk_rate(file: Path, caps: Caps) -> float:
     run([*caps.wrapper, "dd", f"if={file}", "of=/dev/null", "bs=4M"])
     seconds = time.perf_counter() - started
     require_cold(caps.bytes_read() - before, file.stat().st_size)
-    return file.stat().st_size / seconds / 1e6
+    rate = file.stat().st_size / seconds
+    if rate < 0.9 * READ_BYTES_PER_SECOND:
+        progress(f"  the disk gave only {rate / 1e6:.0f} MB/s, which flatters this round")
+    return rate / 1e6
 
 
 def restart_cold(source: Daemon, work: Path) -> None:
