@@ -17,8 +17,14 @@ final class FrameOutput extends OutputStream {
   private final Frames frames;
   private final Sink sink;
   private int partition;
-  private int filled;
   private long blockBytes;
+  private long unframedBytes;
+
+  // The frame that is being written. Only the codec and the cipher need it in one piece.
+  private int frameLength;
+  private int filled;
+  private boolean triesCodec;
+  private boolean isGathered;
 
   // Each frame that does not shrink doubles how many are stored without trying.
   private int framesToSkip;
@@ -33,10 +39,8 @@ final class FrameOutput extends OutputStream {
   long writeBlock(PartitionBuffers buffers, int partition) throws IOException {
     this.partition = partition;
     blockBytes = 0;
+    unframedBytes = buffers.size(partition);
     buffers.copyTo(partition, this);
-    if (filled > 0) {
-      endFrame();
-    }
     return blockBytes;
   }
 
@@ -49,38 +53,61 @@ final class FrameOutput extends OutputStream {
   public void write(byte[] bytes, int offset, int length) throws IOException {
     int done = 0;
     while (done < length) {
-      int part = Math.min(length - done, Frames.MAX_RAW_BYTES - filled);
-      System.arraycopy(bytes, offset + done, frames.raw, Frames.HEADER_BYTES + filled, part);
+      if (filled == frameLength) {
+        beginFrame();
+      }
+      int part = Math.min(length - done, frameLength - filled);
+      if (isGathered) {
+        System.arraycopy(bytes, offset + done, frames.raw, Frames.HEADER_BYTES + filled, part);
+      } else {
+        emit(bytes, offset + done, part);
+      }
       filled += part;
       done += part;
-      if (filled == Frames.MAX_RAW_BYTES) {
-        endFrame();
+      if (isGathered && filled == frameLength) {
+        emitGathered();
       }
     }
   }
 
-  private void endFrame() throws IOException {
-    int compressed = compress();
+  private void beginFrame() throws IOException {
+    frameLength = (int) Math.min(unframedBytes, Frames.MAX_RAW_BYTES);
+    unframedBytes -= frameLength;
+    filled = 0;
+    triesCodec = frames.codec != null && frameLength >= MIN_COMPRESSED_BYTES;
+    if (triesCodec && framesToSkip > 0) {
+      framesToSkip--;
+      triesCodec = false;
+    }
+    isGathered = triesCodec || frames.areEncrypted();
+    if (!isGathered) {
+      putHeader(frames.raw, frameLength, false);
+      emit(frames.raw, 0, Frames.HEADER_BYTES);
+    }
+  }
+
+  private void emitGathered() throws IOException {
+    int compressed = triesCodec ? compress() : -1;
     byte[] frame = compressed < 0 ? frames.raw : frames.stored;
     int length = frames.encrypt(frame, Frames.HEADER_BYTES, compressed < 0 ? filled : compressed);
-    int header = length << 1 | (compressed < 0 ? 0 : 1);
+    putHeader(frame, length, compressed >= 0);
+    emit(frame, 0, Frames.HEADER_BYTES + length);
+  }
+
+  private void emit(byte[] bytes, int offset, int length) throws IOException {
+    sink.write(partition, bytes, offset, length);
+    blockBytes += length;
+  }
+
+  private static void putHeader(byte[] frame, int length, boolean isCompressed) {
+    int header = length << 1 | (isCompressed ? 1 : 0);
     frame[0] = (byte) (header >>> 16);
     frame[1] = (byte) (header >>> 8);
     frame[2] = (byte) header;
-    sink.write(partition, frame, 0, Frames.HEADER_BYTES + length);
-    blockBytes += Frames.HEADER_BYTES + length;
-    filled = 0;
   }
 
   /** Returns -1 unless that saves an eighth. */
   private int compress() throws IOException {
-    if (frames.codec == null || filled < MIN_COMPRESSED_BYTES) {
-      return -1;
-    }
-    if (framesToSkip > 0) {
-      framesToSkip--;
-      return -1;
-    }
     int length =
         frames.codec.compress(
             frames.raw, Frames.HEADER_BYTES, filled, frames.stored, Frames.HEADER_BYTES);

@@ -49,9 +49,13 @@ final class Frames implements AutoCloseable {
     stored = buffers == null ? new byte[BUFFER_BYTES] : buffers[1];
   }
 
+  boolean areEncrypted() {
+    return encryption.encryptionEnabled();
+  }
+
   /** Works in place, and returns the new length. */
   int encrypt(byte[] bytes, int offset, int length) throws IOException {
-    if (!encryption.encryptionEnabled()) {
+    if (!areEncrypted()) {
       return length;
     }
     ByteArrayOutputStream encrypted = new ByteArrayOutputStream(length + 64);
@@ -64,7 +68,7 @@ final class Frames implements AutoCloseable {
 
   /** Works in place, since the plain text never overtakes what is still to be read. */
   int decrypt(byte[] bytes, int length) throws IOException {
-    if (!encryption.encryptionEnabled()) {
+    if (!areEncrypted()) {
       return length;
     }
     try (InputStream in =

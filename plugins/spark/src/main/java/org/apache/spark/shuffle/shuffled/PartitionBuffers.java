@@ -105,12 +105,23 @@ final class PartitionBuffers {
     page[partition][position[partition]++] = (byte) value;
   }
 
+  long size(int partition) {
+    long size = 0;
+    for (int chunk = firstChunk[partition]; chunk != 0; chunk = chunks[chunk + NEXT]) {
+      size += length(partition, chunk);
+    }
+    return size;
+  }
+
   void copyTo(int partition, OutputStream out) throws IOException {
     for (int chunk = firstChunk[partition]; chunk != 0; chunk = chunks[chunk + NEXT]) {
-      int start = chunks[chunk + START];
-      int end = chunk == lastChunk[partition] ? position[partition] : chunks[chunk + END];
-      out.write(pages.get(chunks[chunk + PAGE]), start, end - start);
+      out.write(pages.get(chunks[chunk + PAGE]), chunks[chunk + START], length(partition, chunk));
     }
+  }
+
+  private int length(int partition, int chunk) {
+    int end = chunk == lastChunk[partition] ? position[partition] : chunks[chunk + END];
+    return end - chunks[chunk + START];
   }
 
   /** Empties every buffer, and returns the pages to the pool. */

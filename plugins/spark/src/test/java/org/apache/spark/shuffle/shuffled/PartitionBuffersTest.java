@@ -36,6 +36,7 @@ class PartitionBuffersTest {
       }
       for (int partition = 0; partition < partitions; partition++) {
         assertArrayEquals(model[partition].toByteArray(), contentOf(buffers, partition));
+        assertEquals(model[partition].size(), buffers.size(partition));
       }
       buffers.clear();
       assertEquals(0, buffers.bytes());
