@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 
 from tests.bench import celeborn, terasort
@@ -18,7 +19,7 @@ JOBS = {
     "skewed join, 1 GB, 200 x 200": Job("skewed_join", 200, 200, 1000),
 }
 TPCH, TPCDS = "TPC-H, scale factor 1", "TPC-DS"
-TPCDS_SCALE = 3
+TPCDS_SCALE = 1
 QUICK_TPC_SCALE = 0.1
 CASES = [*JOBS, terasort.CASE, TPCH, TPCDS]
 QUICK_CASES = [case for case, job in JOBS.items() if job.megabytes >= 500]
@@ -51,7 +52,10 @@ def in_memory(work: Path, spark: Spark, cases: list[str], chosen: argparse.Names
         if TPCDS in cases:
             scale = chosen.tpcds_scale or (QUICK_TPC_SCALE if chosen.quick else TPCDS_SCALE)
             untuned = [side for side in sides if side != TUNED]
-            rows += contest.queries(TPCDS, scale, tpcds.tables(scale), tpcds.queries(), untuned)
+            # Its queries leave the order of tied rows open.
+            rows += contest.queries(
+                TPCDS, scale, tpcds.tables(scale), tpcds.queries(), untuned, Counter
+            )
     return rows
 
 

@@ -102,7 +102,13 @@ class Contest:
         return rows_of(case, outcomes)
 
     def queries(
-        self, suite: str, scale: float, tables: Path, queries: dict[str, str], sides: Sequence[str]
+        self,
+        suite: str,
+        scale: float,
+        tables: Path,
+        queries: dict[str, str],
+        sides: Sequence[str],
+        compared_as: Callable[[list[object]], object] = list,
     ) -> list[Row]:
         for name in sides:
             self.apps[name].run("load_tables", tables)
@@ -112,7 +118,10 @@ class Contest:
         rows, passes = rows_of(case, outcomes), results_of(outcomes)
         for query in queries:
             case = f"{suite}, query {query.removeprefix('q')}"
-            require_equal(case, {side: [each[query][1] for each in passes[side]] for side in sides})
+            answers = {
+                side: [compared_as(each[query][1]) for each in passes[side]] for side in sides
+            }
+            require_equal(case, answers)
             both = ([each[query][0] for each in passes[side]] for side in (OURS, DEFAULT))
             rows.append(compare(case, DEFAULT, "s", *both))
         return rows

@@ -15,7 +15,7 @@ from tools.spark.tpch import queries_of
 
 GENERATOR = "tpcgen-cli==4.0.0"
 # The first ten of the ranking at scale factor 1.
-MOST_SHUFFLING = ("q4",)
+MOST_SHUFFLING = ("q72", "q23b", "q23a", "q14a", "q67", "q14b", "q51", "q16", "q25", "q29")
 
 
 def tables(scale: float) -> Path:
@@ -40,7 +40,9 @@ def main() -> None:
     with scratch_directory() as work, spark_app(work, Spark(NEWEST), settings) as app:
         app.run("load_tables", directory)
         for name, query in queries_of("tpcds").items():
-            app.run("answer_queries", [query])
+            # Spark's query 30 has an older name for this column.
+            renamed = query.replace("c_last_review_date", "c_last_review_date_sk")
+            app.run("answer_queries", [renamed])
             written[name] = app.run("tally").get("bytes_written", 0)
     for name in sorted(written, key=lambda name: -written[name]):
         print(f"{name:<6}{written[name] / 1e6:>8.1f} MB")
