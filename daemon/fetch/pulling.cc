@@ -1,5 +1,6 @@
 // One pull of a fetch, from its request to its last byte.
 #include "daemon/fetch/fetch.h"
+#include "daemon/peer/giving_way.h"
 #include "daemon/peer/whole_blocks.h"
 
 namespace shuffled {
@@ -51,6 +52,7 @@ Task<> Fetch::run_pull(std::shared_ptr<Fetch> self, std::shared_ptr<Leg> leg,
   };
   Status outcome;
   if (pull->is_local) {
+    co_await give_way_to_merge(self->loop_, parts.store, selection);
     auto gather = [&store = parts.store, selection = std::move(selection), pull, into,
                    wants_whole_blocks] {
       auto layout = store.gather(selection, into.bytes);

@@ -5,6 +5,7 @@
 #include "common/checksum.h"
 #include "common/random.h"
 #include "daemon/base/log.h"
+#include "daemon/peer/giving_way.h"
 #include "daemon/peer/whole_blocks.h"
 
 namespace shuffled {
@@ -172,6 +173,7 @@ Task<Status> PeerServer::send_batch(Session& session, const wire::Frame& request
   Connection& connection = *session.connection;
   const Flow flow = selection->app.flow();
   ++session.queued_pulls;
+  co_await give_way_to_merge(connection.loop(), parts_.store, *selection);
   std::optional<Stage::Step> step(parts_.counters.waiting_for_send_buffer);
   const std::size_t capacity = request.pull().capacity();
   auto loan = co_await parts_.buffers.take(connection.loop(), session.node_id, flow, capacity);

@@ -63,7 +63,9 @@ def test_outputs_are_merged_beside_publishes_fetches_and_kills(
     eventually(lambda: not list(files.iterdir()))
 
 
-def test_nothing_is_merged_while_the_page_cache_holds_it(daemon, short_of_memory, connect, eventually):
+def test_nothing_is_merged_while_the_page_cache_holds_it(
+    daemon, short_of_memory, connect, eventually
+):
     for node in (daemon, short_of_memory):
         shuffle = connect(node).app("etl").shuffle(0)
         for map_id in range(100):
