@@ -16,6 +16,7 @@
 #include "common/unix_socket.h"
 #include "daemon/api/calls.h"
 #include "daemon/api/grpc_endpoint.h"
+#include "daemon/api/grpc_engine.h"
 #include "daemon/api/lease_calls.h"
 #include "daemon/api/reactors.h"
 #include "daemon/api/reports.h"
@@ -73,9 +74,9 @@ Task<Status> admit_and_serve(Node& node, StreamingCall handler, std::shared_ptr<
   co_return co_await handler(node, std::move(stream));
 }
 
-StreamReactor* streaming(Node& node, StreamingCall handler, CallbackServerContext* context) {
-  return serve_stream(*context, node.loops.next(),
-                      std::bind_front(admit_and_serve, std::ref(node), handler));
+StreamReactor* streaming(Node& node, Loop& loop, StreamingCall handler,
+                         CallbackServerContext* context) {
+  return serve_stream(*context, loop, std::bind_front(admit_and_serve, std::ref(node), handler));
 }
 
 // gRPC's notes, such as one for every client that leaves, are only of use in debugging.
@@ -106,19 +107,20 @@ class ShuffleService
                      Shuffles::WithRawCallbackMethod_ListApps,
                      Shuffles::WithRawCallbackMethod_OpenWindow>::Type {
  public:
-  explicit ShuffleService(Node& node) : node_(node) {}
+  ShuffleService(Node& node, Loop& sockets_loop) : node_(node), sockets_loop_(sockets_loop) {}
 
+  // It only passes requests on to the disk threads, so a worker in between would only add wakes.
   StreamReactor* Publish(CallbackServerContext* context) override {
-    return streaming(node_, calls::publish, context);
+    return streaming(node_, sockets_loop_, calls::publish, context);
   }
   StreamReactor* Fetch(CallbackServerContext* context) override {
-    return streaming(node_, calls::fetch, context);
+    return streaming(node_, node_.loops.next(), calls::fetch, context);
   }
   StreamReactor* AttachApp(CallbackServerContext* context) override {
-    return streaming(node_, calls::attach_app, context);
+    return streaming(node_, node_.loops.next(), calls::attach_app, context);
   }
   StreamReactor* OpenWindow(CallbackServerContext* context) override {
-    return streaming(node_, calls::open_window, context);
+    return streaming(node_, node_.loops.next(), calls::open_window, context);
   }
   ServerUnaryReactor* Remove(CallbackServerContext* context, const ByteBuffer* in,
                              ByteBuffer* out) override {
@@ -135,6 +137,7 @@ class ShuffleService
 
  private:
   Node& node_;
+  Loop& sockets_loop_;
 };
 
 using Nodes = v1::NodeService;
@@ -202,7 +205,7 @@ class GrpcServer : public ApiServer {
   GrpcServer(Node& node, std::optional<gid_t> administrators)
       : node_(node),
         administrators_(administrators),
-        shuffles_(node),
+        shuffles_(node, sockets_loop_),
         nodes_(node),
         leases_(node) {}
   GrpcServer(const GrpcServer&) = delete;
@@ -267,8 +270,10 @@ class GrpcServer : public ApiServer {
   }
 
   Status start_grpc() {
-    static std::once_flag once;
-    std::call_once(once, forward_grpc_log);
+    keep_grpc_work_on(sockets_loop_);
+    for (std::size_t index = 0; index < node_.loops.size(); ++index) {
+      keep_grpc_work_on(node_.loops[index]);
+    }
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -318,6 +323,11 @@ class GrpcServer : public ApiServer {
 Result<std::unique_ptr<ApiServer>> ApiServer::start(Node& node, const std::filesystem::path& socket,
                                                     mode_t mode,
                                                     std::optional<gid_t> administrators) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    forward_grpc_log();
+    install_grpc_engine();
+  });
   auto server = std::make_unique<GrpcServer>(node, administrators);
   SHUFFLED_TRY(server->start(socket, mode));
   return server;

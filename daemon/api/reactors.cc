@@ -105,7 +105,7 @@ class TaskStream : public Stream, public StreamReactor {
     self->Finish(conclude(self->context_, self->caller_, status));
   }
 
-  // gRPC calls these on its own threads, and OnDone last. The loop keeps that order.
+  // gRPC calls these on any thread, and OnDone last. The loop keeps that order.
   void OnReadDone(bool ok) override {
     loop_.post([this, ok] { read_.set(ok); });
   }
@@ -181,7 +181,7 @@ class UnaryTask : public grpc::ServerUnaryReactor {
   }
 
  private:
-  // gRPC calls these on its own threads, and OnDone last. The loop keeps that order.
+  // gRPC calls these on any thread, and OnDone last. The loop keeps that order.
   void OnCancel() override {
     loop_.post([this] { cancellation_.cancel(); });
   }

@@ -1,4 +1,4 @@
-// Runs gRPC's calls as tasks on the loops. gRPC's own threads only hand over.
+// Runs gRPC's calls as tasks on the loops. gRPC's callbacks only hand over.
 #pragma once
 
 #include <grpcpp/server_context.h>
