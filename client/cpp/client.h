@@ -133,7 +133,8 @@ class Client {
   // Fails at once if no daemon listens on the socket.
   static Result<Client> connect(Options options = {});
 
-  // Creates the app if it is new.
+  // Creates the app if it is new. The daemon may hear of the output only with its first 512 KiB or
+  // its commit, so a refusal may come from the Publisher.
   Result<std::unique_ptr<Publisher>> publish(const App& app, ShuffleId shuffle, MapId map,
                                              std::uint32_t partition_count) const;
   // Commits what `content` writes, and starts again if the daemon restarts meanwhile.

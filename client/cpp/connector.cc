@@ -42,22 +42,6 @@ Result<std::shared_ptr<Window>> open_window(Channel& channel, const Options& opt
 
 }  // namespace
 
-// The oldest, so that calls take turns on the daemon's workers.
-std::unique_ptr<Call> IdleCalls::take() {
-  const Lock lock(mutex_);
-  if (calls_.empty()) return nullptr;
-  std::unique_ptr<Call> call = std::move(calls_.front());
-  calls_.pop_front();
-  return call;
-}
-
-void IdleCalls::put(std::unique_ptr<Call> call) {
-  constexpr std::size_t kMostIdleCalls = 32;
-  const Lock lock(mutex_);
-  calls_.push_back(std::move(call));
-  if (calls_.size() > kMostIdleCalls) calls_.pop_front();
-}
-
 Result<MutableBytes> Window::bytes_of(const v1::Region& region) const {
   const MutableBytes all = mapping.bytes();
   if (region.offset() > all.size() || region.length() > all.size() - region.offset()) {

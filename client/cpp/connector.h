@@ -16,15 +16,34 @@ namespace shuffled::client {
 
 // The last calls that were left open, as between two fetches or two outputs. Safe to use from any
 // thread.
+template <typename Kept = std::unique_ptr<Call>>
 class IdleCalls {
  public:
-  // Null if there is none.
-  std::unique_ptr<Call> take();
-  void put(std::unique_ptr<Call> call);
+  // Empty if there is none. It is the oldest, so that calls take turns on the daemon's workers.
+  Kept take() {
+    const Lock lock(mutex_);
+    if (calls_.empty()) return {};
+    Kept call = std::move(calls_.front());
+    calls_.pop_front();
+    return call;
+  }
+
+  void put(Kept call) {
+    constexpr std::size_t kMostIdleCalls = 32;
+    const Lock lock(mutex_);
+    calls_.push_back(std::move(call));
+    if (calls_.size() > kMostIdleCalls) calls_.pop_front();
+  }
 
  private:
   Mutex mutex_;
-  std::deque<std::unique_ptr<Call>> calls_ SHUFFLED_GUARDED_BY(mutex_);
+  std::deque<Kept> calls_ SHUFFLED_GUARDED_BY(mutex_);
+};
+
+struct IdlePublish {
+  std::unique_ptr<Call> call;
+  // Empty if it has none.
+  MutableBytes kept_region;
 };
 
 struct Window {
@@ -32,8 +51,8 @@ struct Window {
   Mapping mapping;
   // The daemon keeps the window while this call is open.
   std::unique_ptr<Call> call;
-  IdleCalls idle_fetches;
-  IdleCalls idle_publishes;
+  IdleCalls<> idle_fetches;
+  IdleCalls<IdlePublish> idle_publishes;
 
   Result<MutableBytes> bytes_of(const v1::Region& region) const;
 };
@@ -63,7 +82,7 @@ class Connector {
 
  private:
   const Options options_;
-  IdleCalls told_;
+  IdleCalls<> told_;
   // It is not held during a wait, so each thread keeps to its own time.
   Mutex mutex_;
   Session session_ SHUFFLED_GUARDED_BY(mutex_);

@@ -38,19 +38,19 @@ class StreamPublisher : public Publisher {
   explicit StreamPublisher(std::shared_ptr<Attempts> attempts)
       : attempts_(std::move(attempts)), begin_(attempts_->begin), patience_(attempts_->patience) {}
 
-  Status open() {
-    auto session = attempts_->connector->session(patience_);
+  // With a kept region to fill, the Begin can wait for the first append.
+  Status start() {
+    auto session = patience_.retry([this] { return attempts_->connector->session(patience_); });
     SHUFFLED_TRY(session);
     session_ = std::move(*session);
-    call_ = session_.window ? session_.window->idle_publishes.take() : nullptr;
-    if (!call_) call_ = session_.channel->start("ShuffleService/Publish");
-    v1::PublishRequest request;
-    *request.mutable_begin() = begin_;
-    request.mutable_begin()->set_window_id(session_.window_id());
-    request.mutable_begin()->set_keep_call(session_.window != nullptr);
-    unanswered_ = 0;
-    SHUFFLED_TRY(send(request));
-    return read_answer().transform([](const auto& /*response*/) {});
+    if (session_.window) {
+      IdlePublish idle = session_.window->idle_publishes.take();
+      call_ = std::move(idle.call);
+      buffer_ = idle.kept_region;
+    }
+    if (buffer_.empty()) return begin().transform([](const auto& /*response*/) {});
+    pending_.mutable_append()->set_in_kept_region(true);
+    return {};
   }
 
   Status write(std::uint32_t partition, Bytes bytes) override {
@@ -74,17 +74,15 @@ class StreamPublisher : public Publisher {
     seal_append();
     pending_.mutable_commit()->set_token(attempts_->token.data(), attempts_->token.size());
     pending_.mutable_commit()->set_size(size_);
-    Result<Output> outcome = send(pending_).and_then([this] { return read_output(); });
-    if (!outcome && patience_.pause_after(outcome.error(), {Code::kUnavailable})) {
-      outcome = patience_.retry([this] { return repeat_commit(); });
-    }
-    if (!outcome) return end(outcome.error());
-    if (is_call_kept_ && session_.window) {
-      session_.window->idle_publishes.put(std::move(call_));
+    const auto last = has_begun_ ? send_commit() : begin();
+    if (!last) return end(last.error());
+    if (last->call_is_kept() && session_.window) {
+      const auto region = session_.window->bytes_of(last->kept_region());
+      session_.window->idle_publishes.put({std::move(call_), region.value_or(MutableBytes())});
     } else {
       std::ignore = call_->finish(patience_);
     }
-    return output_.emplace(std::move(*outcome));
+    return output_.emplace(from_proto(last->output()));
   }
 
  private:
@@ -93,6 +91,40 @@ class StreamPublisher : public Publisher {
     call_.reset();
     state_ = Failure(error);
     return Failure(error);
+  }
+
+  // Sends the first request, which is the only one that can be sent again.
+  Result<v1::PublishResponse> begin() {
+    auto response = patience_.retry([this] {
+      auto answer = send_begin();
+      if (answer) return answer;
+      if (pending_.append().in_kept_region()) {
+        // The region goes with its call, which may have ended. So the daemon is to check this copy.
+        pending_.mutable_append()->set_data(text_of(buffer_.first(used_)));
+        pending_.mutable_append()->set_trust_checksums(false);
+      }
+      call_.reset();
+      return answer;
+    });
+    pending_.clear_begin();
+    has_begun_ = true;
+    return response;
+  }
+
+  Result<v1::PublishResponse> send_begin() {
+    if (!call_) {
+      auto session = attempts_->connector->session(patience_);
+      SHUFFLED_TRY(session);
+      session_ = std::move(*session);
+      call_ = session_.channel->start("ShuffleService/Publish");
+    }
+    v1::PublishRequest::Begin& begin = *pending_.mutable_begin() = begin_;
+    begin.set_window_id(session_.window_id());
+    begin.set_keep_call(session_.window != nullptr);
+    begin.set_keep_region(true);
+    unanswered_ = 0;
+    SHUFFLED_TRY(send(pending_));
+    return read_answer();
   }
 
   Status append(std::uint32_t partition, Bytes bytes) {
@@ -109,7 +141,7 @@ class StreamPublisher : public Publisher {
           std::min(bytes.size(), kMaxPieceBytes - (extends ? pieces.lengths(last) : 0)));
       // A piece is not split to fill the buffer: a block of one piece is the fastest to find.
       if (part.size() > buffer_.size() - used_ ||
-          last + 1 == (region_offset_ ? kMaxPiecesInRegion : kMaxPiecesInline)) {
+          last + 1 == (is_inline() ? kMaxPiecesInline : kMaxPiecesInRegion)) {
         SHUFFLED_TRY(switch_buffer());
         continue;
       }
@@ -129,18 +161,23 @@ class StreamPublisher : public Publisher {
     return {};
   }
 
+  bool is_inline() const {
+    return pending_.append().payload_case() == v1::PublishRequest::Append::PAYLOAD_NOT_SET;
+  }
+
   void seal_append() {
-    if (region_offset_) {
-      pending_.mutable_append()->set_region_offset(*region_offset_);
-    } else {
-      pending_.mutable_append()->set_data(text_of(buffer_.first(used_)));
-    }
+    pending_.mutable_append()->set_trust_checksums(true);
+    if (is_inline()) pending_.mutable_append()->set_data(text_of(buffer_.first(used_)));
   }
 
   Status switch_buffer() {
     if (used_ > 0) {
       seal_append();
-      SHUFFLED_TRY(send(pending_));
+      if (has_begun_) {
+        SHUFFLED_TRY(send(pending_));
+      } else {
+        SHUFFLED_TRY(begin());
+      }
       patience_.note_progress(false);
       pending_.mutable_append()->Clear();
       used_ = 0;
@@ -149,13 +186,12 @@ class StreamPublisher : public Publisher {
     if (regions_.empty()) {
       inline_buffer_.resize(kMaxPieceBytes);
       buffer_ = inline_buffer_;
-      region_offset_.reset();
       return {};
     }
     const auto bytes = session_.window->bytes_of(regions_.front());
     SHUFFLED_TRY(bytes);
     buffer_ = *bytes;
-    region_offset_ = regions_.front().offset();
+    pending_.mutable_append()->set_region_offset(regions_.front().offset());
     regions_.pop_front();
     return {};
   }
@@ -177,17 +213,21 @@ class StreamPublisher : public Publisher {
     return response;
   }
 
-  Result<Output> read_output() {
+  Result<v1::PublishResponse> read_output() {
     for (;;) {
-      const auto response = read_answer();
-      SHUFFLED_TRY(response);
-      is_call_kept_ = response->call_is_kept();
-      if (response->has_output()) return from_proto(response->output());
+      auto response = read_answer();
+      if (!response || response->has_output()) return response;
     }
   }
 
+  Result<v1::PublishResponse> send_commit() {
+    auto last = send(pending_).and_then([this] { return read_output(); });
+    if (last || !patience_.pause_after(last.error(), {Code::kUnavailable})) return last;
+    return patience_.retry([this] { return repeat_commit(); });
+  }
+
   // The answer was lost. With the same token and no bytes, this succeeds if the commit took effect.
-  Result<Output> repeat_commit() {
+  Result<v1::PublishResponse> repeat_commit() {
     const auto channel = attempts_->connector->channel(patience_);
     SHUFFLED_TRY(channel);
     call_ = (*channel)->start("ShuffleService/Publish");
@@ -202,7 +242,7 @@ class StreamPublisher : public Publisher {
   Patience& patience_;
   Session session_;
   std::unique_ptr<Call> call_;
-  bool is_call_kept_ = false;
+  bool has_begun_ = false;
   int unanswered_ = 0;
   std::deque<v1::Region> regions_;
 
@@ -210,7 +250,6 @@ class StreamPublisher : public Publisher {
   v1::PublishRequest pending_;
   MutableBytes buffer_;
   std::size_t used_ = 0;
-  std::optional<std::uint64_t> region_offset_;
   std::vector<std::byte> inline_buffer_;
 
   std::uint64_t size_ = 0;
@@ -220,7 +259,7 @@ class StreamPublisher : public Publisher {
 
 Result<std::unique_ptr<Publisher>> start_attempt(const std::shared_ptr<Attempts>& attempts) {
   auto publisher = std::make_unique<StreamPublisher>(attempts);
-  SHUFFLED_TRY(attempts->patience.retry([&] { return publisher->open(); }));
+  SHUFFLED_TRY(publisher->start());
   return publisher;
 }
 

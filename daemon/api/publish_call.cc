@@ -13,11 +13,27 @@ using Request = v1::PublishRequest;
 constexpr std::size_t kRegionsLent = 2;
 // A writer holds its regions for as long as its task runs, and small ones stay in the cache.
 constexpr std::size_t kLargestRegion = 2 * kMiB;
+// An idle call holds its kept region, so all of those must lie in the window's first eighth.
+constexpr std::size_t kKeptRegion = 512 * kKiB;
+constexpr std::size_t kKeptShare = 8;
 // An inline append exists twice for a moment: as gRPC received it, and parsed.
 constexpr std::size_t kInlineCopies = 2;
 constexpr std::size_t kReserve = 160 * kKiB;
 
 Failure ended_early() { return fail(Code::kAborted, "the call ended before its commit"); }
+
+void describe(const Region& region, v1::Region& message) {
+  message.set_offset(region.offset());
+  message.set_length(region.size());
+}
+
+// The client may be writing to its regions, so they stay lent until it has ended the call.
+Task<> report_and_await_end(Stream& stream, Error error) {
+  v1::PublishResponse response;
+  *response.mutable_error() = to_proto(error);
+  Result<bool> is_open = (co_await stream.write(response)).has_value();
+  for (Request ignored; is_open.value_or(true);) is_open = co_await stream.read(ignored);
+}
 
 // What one request asks of the disk. It owns all that it needs, in case it hangs and is left
 // behind.
@@ -25,7 +41,7 @@ struct Step {
   // Null once the output is committed or has failed.
   std::unique_ptr<OutputWriter> writer;
   Request request;
-  std::optional<Region> region;
+  std::shared_ptr<const Region> region;
   Reservation memory;
   std::size_t appended = 0;
   std::optional<Committed> committed;
@@ -41,7 +57,7 @@ struct Step {
 
   Status append(const Request::Append& append) {
     Pieces pieces{append.partitions(), append.lengths(), append.checksums(),
-                  bytes_of(append.data())};
+                  bytes_of(append.data()), append.trust_checksums()};
     if (region) {
       // More than the region holds is refused by the writer, as lengths that do not add up.
       const auto size = std::ranges::fold_left(pieces.lengths, std::size_t{0}, std::plus());
@@ -67,12 +83,14 @@ struct Step {
 
 class Publish {
  public:
-  Publish(Node& node, Stream& stream)
-      : counted_(node.counters.open_publishes), node_(node), stream_(stream) {}
+  // `kept` is the call's, and outlasts this output.
+  Publish(Node& node, Stream& stream, std::shared_ptr<const Region>& kept)
+      : counted_(node.counters.open_publishes), node_(node), stream_(stream), kept_(kept) {}
 
   // Returns the last response.
   Task<Result<v1::PublishResponse>> run(Request first) {
     const bool keeps_call = first.begin().keep_call();
+    const bool keeps_region = keeps_call && first.begin().keep_region();
     const Status outcome = co_await handle_requests(std::move(first));
     if (writer_) {
       // Discarding the bytes touches the disk.
@@ -83,10 +101,16 @@ class Publish {
     if (!outcome && !was_dropped_ && outcome.error().code != Code::kAlreadyExists) {
       node_.counters.failed_publishes.add(outcome.error());
     }
-    if (!outcome) co_return co_await report(outcome.error());
+    if (!outcome && (kept_ || !lent_.empty())) {
+      co_await report_and_await_end(stream_, outcome.error());
+    }
+    SHUFFLED_CO_TRY(outcome);
     v1::PublishResponse response;
     *response.mutable_output() = to_proto(output_);
     response.set_call_is_kept(keeps_call);
+    lent_.clear();
+    if (keeps_region && window_ && !kept_) keep_region();
+    if (keeps_call && kept_) describe(*kept_, *response.mutable_kept_region());
     co_return response;
   }
 
@@ -133,7 +157,10 @@ class Publish {
         *app, caller.uid, {ShuffleId{begin.shuffle_id()}, output_.map_id, begin.partition_count()},
         begin.first_attempt_unix_micros());
     SHUFFLED_TRY(writer);
-    if (*window) window_.emplace(std::move(*window));
+    if (*window) {
+      keepable_bytes_ = (*window)->size() / kKeptShare;
+      window_.emplace(std::move(*window));
+    }
     reserve_ = std::move(*reserve);
     writer_ = std::move(*writer);
     return {};
@@ -148,14 +175,19 @@ class Publish {
                             : account_->memory->reserve(cost - kReserve, "an append of this size");
   }
 
-  Result<std::optional<Region>> take_back_region(const Request::Append& append) {
-    if (!append.has_region_offset()) return std::nullopt;
+  // Null if the bytes are inline.
+  Result<std::shared_ptr<const Region>> region_of(const Request::Append& append) {
+    if (append.in_kept_region()) {
+      if (kept_) return kept_;
+      return fail(Code::kInvalidArgument, "this call has no kept region");
+    }
+    if (!append.has_region_offset()) return nullptr;
     const auto lent = std::ranges::find(lent_, append.region_offset(), &Region::offset);
     if (lent == lent_.end()) {
       return fail(Code::kInvalidArgument, "no region at offset {} is lent to this call",
                   append.region_offset());
     }
-    std::optional<Region> region(std::move(*lent));
+    auto region = std::make_shared<const Region>(std::move(*lent));
     lent_.erase(lent);
     return region;
   }
@@ -163,7 +195,7 @@ class Publish {
   Task<Status> store(Request request) {
     auto memory = reserve_for(request.append());
     SHUFFLED_CO_TRY(memory);
-    auto region = take_back_region(request.append());
+    auto region = region_of(request.append());
     SHUFFLED_CO_TRY(region);
     Counter& route = *region ? node_.counters.window_bytes : node_.counters.inline_bytes;
     const auto step = std::make_shared<Step>(std::move(writer_), std::move(request),
@@ -200,31 +232,29 @@ class Publish {
     while (lent_.size() < kRegionsLent) {
       auto region = window_->lend(kMaxPieceBytes, size);
       if (!region) break;
-      v1::Region& message = *response.add_regions();
-      message.set_offset(region->offset());
-      message.set_length(region->size());
+      describe(*region, *response.add_regions());
       lent_.push_back(std::move(*region));
     }
     return response;
   }
 
-  // The client may be writing to its regions, so they stay lent until it has ended the call.
-  Task<Failure> report(Error error) {
-    if (lent_.empty()) co_return Failure(error);
-    v1::PublishResponse response;
-    *response.mutable_error() = to_proto(error);
-    Result<bool> is_open = (co_await stream_.write(response)).has_value();
-    for (Request ignored; is_open.value_or(true);) is_open = co_await stream_.read(ignored);
-    co_return Failure(error);
+  void keep_region() {
+    const std::size_t size = std::clamp(keepable_bytes_, kMaxPieceBytes, kKeptRegion);
+    auto region = window_->lend(size, size);
+    if (region && region->offset() + region->size() <= keepable_bytes_) {
+      kept_ = std::make_shared<const Region>(std::move(*region));
+    }
   }
 
   Counted counted_;
   Node& node_;
   Stream& stream_;
+  std::shared_ptr<const Region>& kept_;
   std::shared_ptr<Account> account_;
   Flow flow_ = 0;
   Reservation reserve_;
   std::optional<WindowShare> window_;
+  std::size_t keepable_bytes_ = 0;
   std::list<Region> lent_;
   std::unique_ptr<OutputWriter> writer_;
   Output output_;
@@ -234,14 +264,16 @@ class Publish {
 }  // namespace
 
 Task<Status> publish(Node& node, std::shared_ptr<Stream> stream) {
+  std::shared_ptr<const Region> kept_region;
   for (bool is_kept = false;; is_kept = true) {
     Request first;
     const auto got = co_await stream->read(first);
     if (!got) node.counters.failed_publishes.add(got.error());
+    if (!got && kept_region) co_await report_and_await_end(*stream, got.error());
     SHUFFLED_CO_TRY(got);
     if (!*got) co_return is_kept ? Status() : ended_early();
-    // Gone by the time that the client hears, so a call holds nothing between its outputs.
-    auto publish = std::make_unique<Publish>(node, *stream);
+    // Gone by the time that the client hears, so an idle call holds nothing but its kept region.
+    auto publish = std::make_unique<Publish>(node, *stream, kept_region);
     const auto response = co_await publish->run(std::move(first));
     publish.reset();
     SHUFFLED_CO_TRY(response);

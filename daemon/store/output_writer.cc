@@ -64,8 +64,12 @@ Status OutputWriter::append(const Pieces& pieces) {
   Bytes rest = pieces.data;
   for (std::size_t i = 0; i < pieces.partitions.size(); ++i) {
     const std::uint32_t* checksum = pieces.checksums.empty() ? nullptr : &pieces.checksums[i];
-    SHUFFLED_TRY(index_piece(pieces.partitions[i], rest.first(pieces.lengths[i]), checksum));
-    rest = rest.subspan(pieces.lengths[i]);
+    const Bytes piece = rest.first(pieces.lengths[i]);
+    const bool is_stored_as_sent = pieces.trusts_checksums && checksum != nullptr &&
+                                   !piece.empty() && piece.size() <= kMaxPieceBytes;
+    SHUFFLED_TRY(is_stored_as_sent ? index_piece(pieces.partitions[i], piece.size(), *checksum)
+                                   : check_piece(pieces.partitions[i], piece, checksum));
+    rest = rest.subspan(piece.size());
   }
   return write(pieces.data, start);
 }
@@ -200,26 +204,32 @@ void OutputWriter::return_segment() {
   }
 }
 
-// The client's checksum is verified here, so that a faulty client cannot commit an output that no
-// reader would accept.
-Status OutputWriter::index_piece(std::uint32_t partition, Bytes bytes,
+Status OutputWriter::index_piece(std::uint32_t partition, std::size_t length,
+                                 std::uint32_t checksum) {
+  if (index_.size() == index_.capacity()) {
+    const std::size_t capacity = std::max<std::size_t>(256, index_.size() + index_.size() / 2);
+    auto memory = app_.account().memory->reserve(capacity * sizeof(format::IndexEntry),
+                                                 "this output's index");
+    SHUFFLED_TRY(memory);
+    index_.reserve(capacity);
+    index_memory_ = std::move(*memory);
+  }
+  index_.push_back({.file_offset = segment_->committed_end + size_,
+                    .partition = partition,
+                    .length = static_cast<std::uint32_t>(length),
+                    .data_checksum = checksum});
+  size_ += length;
+  return {};
+}
+
+// Indexes it in parts, under checksums that are made here. The client's is verified, so that a
+// faulty client cannot commit an output that no reader would accept.
+Status OutputWriter::check_piece(std::uint32_t partition, Bytes bytes,
                                  const std::uint32_t* checksum) {
   std::uint32_t whole = 0;
   for (std::size_t done = 0; done < bytes.size(); done += kMaxPieceBytes) {
-    if (index_.size() == index_.capacity()) {
-      const std::size_t capacity = std::max<std::size_t>(256, index_.size() + index_.size() / 2);
-      auto memory = app_.account().memory->reserve(capacity * sizeof(format::IndexEntry),
-                                                   "this output's index");
-      SHUFFLED_TRY(memory);
-      index_.reserve(capacity);
-      index_memory_ = std::move(*memory);
-    }
     const Bytes part = bytes.subspan(done, std::min(kMaxPieceBytes, bytes.size() - done));
-    index_.push_back({.file_offset = segment_->committed_end + size_,
-                      .partition = partition,
-                      .length = static_cast<std::uint32_t>(part.size()),
-                      .data_checksum = checksum_of(part)});
-    size_ += part.size();
+    SHUFFLED_TRY(index_piece(partition, part.size(), checksum_of(part)));
     if (checksum != nullptr) {
       whole = done == 0 ? index_.back().data_checksum : checksum_of(part, whole);
     }

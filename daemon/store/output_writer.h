@@ -18,6 +18,8 @@ struct Pieces {
   // Empty if the client made none.
   std::span<const std::uint32_t> checksums;
   Bytes data;
+  // Leaves it to readers to find a checksum that is wrong.
+  bool trusts_checksums = false;
 };
 
 struct OutputName {
@@ -65,7 +67,8 @@ class OutputWriter {
   Status take_segment();
   Status take_segment_in(const DataDirectory& directory);
   void return_segment();
-  Status index_piece(std::uint32_t partition, Bytes bytes, const std::uint32_t* checksum);
+  Status check_piece(std::uint32_t partition, Bytes bytes, const std::uint32_t* checksum);
+  Status index_piece(std::uint32_t partition, std::size_t length, std::uint32_t checksum);
   Failure blame_directory(Error error) const;
   Failure out_of_room(const DataDirectory& directory, std::uint64_t more, Error error) const;
   Status write(Bytes bytes, std::uint64_t offset);

@@ -70,6 +70,14 @@ def test_restart_starts_a_whole_output_again(connect, daemon, window, gate, back
     assert client.fetch([publish.result()], range(3)).read() == [LARGE, b"", noise(300_000)]
 
 
+def test_restart_spares_a_small_output_in_a_kept_region(client, daemon):
+    client.publish(0, [b"before"])
+    writer = client.start(1)
+    writer.write(0, noise(200_000))
+    restart(daemon)
+    assert client.fetch([writer.commit()]).read() == [noise(200_000)]
+
+
 def test_restart_aborts_an_output_that_is_streamed(client, daemon):
     writing, committing = client.start(0), client.start(1)
     for writer in (writing, committing):

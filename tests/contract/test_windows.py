@@ -15,6 +15,17 @@ def test_window_carries_the_bytes_on_each_connection(client, daemon):
         assert daemon.json("status")["open"]["windows"] == 1
 
 
+def test_window_carries_a_small_output_in_one_message(client, daemon):
+    client.publish(0, [b"before"])
+    before, block = traffic(daemon), noise(256 << 10)
+    writer = client.start(1)
+    writer.write(0, block)
+    assert daemon.json("status")["open"]["publishes"] == 0
+    output = writer.commit()
+    assert traffic(daemon) == (before[0] + len(block), before[1])
+    assert client.fetch([output]).read() == [block]
+
+
 def test_inline_when_there_is_no_window_to_be_had(connect, daemon, relay):
     relay.window_socket.unlink()
     client = connect(relay)

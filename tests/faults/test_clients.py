@@ -182,9 +182,10 @@ def splatter(window):
 
 
 def flicker(window):
-    """A byte that is right when the daemon checks it may be wrong when the daemon stores it."""
+    """A byte that is right when the client writes it may be wrong when the daemon stores it."""
     while True:
-        window[100] ^= 1
+        for at in range(100, len(window), 128 * KIB):
+            window[at] ^= 1
 
 
 @pytest.mark.parametrize("scribble", [splatter, flicker])
@@ -208,6 +209,8 @@ def test_a_client_that_scribbles_on_its_window_fails_only_its_own_calls(
         for map_id in itertools.count(2):
             try:
                 committed.append(dirty.publish(map_id, [block]))
+                # The daemon stores the client's checksums, so it is a reader that notices.
+                assert reads_as(clean, committed[-1:], [block])
             except ShuffledError:
                 failures["publish"] += 1
             try:

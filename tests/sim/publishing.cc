@@ -41,6 +41,7 @@ class Publisher {
   // Partitions take turns, as they do when a writer spills.
   void add_pieces(v1::PublishRequest::Append& append) {
     const std::size_t room = regions_.empty() ? 128 * kKiB : regions_.front().length();
+    append.set_trust_checksums(dice().one_in(2));
     std::string data;
     for (auto count = dice().spread(1, 16); count > 0 && !unsent_.empty() && data.size() < room;
          --count) {

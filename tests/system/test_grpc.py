@@ -201,6 +201,46 @@ def test_a_kept_call_carries_output_after_output_and_holds_nothing_between(api, 
     assert daemon.json("status")["stored"]["outputs"] == 3
 
 
+def test_a_kept_region_carries_an_output_in_one_message(api, pb):
+    window, memory = api.open_window()
+    begin = BEGIN | {"window_id": window.window_id, "keep_call": True, "keep_region": True}
+    first = pb.PublishRequest(begin=begin, commit={"token": TOKEN})
+    # An attempt that is repeated succeeds again.
+    calls = []
+    for _ in range(window.size // (4 << 20) + 2):
+        requests, responses = api.open(api.stub.Publish, first)
+        calls.append((requests, responses, next(responses).kept_region))
+    assert 0 < sum(region.length for *_, region in calls) <= window.size // 8
+    assert calls[-1][2].length == 0
+
+    requests, responses, region = calls[0]
+    append = {"partitions": [0], "lengths": [5], "in_kept_region": True}
+    for map_id in (8, 9):
+        memory[region.offset : region.offset + 5] = b"map %d" % map_id
+        whole = {"append": append, "commit": {"token": TOKEN, "size": 5}}
+        requests.put(pb.PublishRequest(begin=begin | {"map_id": map_id}, **whole))
+        last = next(responses)
+        assert (last.output.map_id, last.kept_region) == (map_id, region)
+    assert api.fetch(sources=[{"map_ids": [8, 9]}]) == {(0, 0): b"map 8", (1, 0): b"map 9"}
+
+    # A failure leaves the region with its call, until the client has ended that.
+    requests.put(pb.PublishRequest(begin=begin | {"partition_count": 0}))
+    assert "partition count" in next(responses).error.message
+    assert not next(api.open(api.stub.Publish, first)[1]).HasField("kept_region")
+    requests.put(None)
+    api.error_of(INVALID, "partition count", list, responses)
+    assert next(api.open(api.stub.Publish, first)[1]).kept_region == region
+
+
+def test_a_wrong_checksum_that_was_trusted_fails_the_fetch(api):
+    append = {"partitions": [0], "lengths": [2], "data": b"ab", "trust_checksums": True}
+    commit = {"token": TOKEN, "size": 2}
+    api.publish({"begin": BEGIN, "append": append | {"checksums": [1]}, "commit": commit})
+    api.error_of(grpc.StatusCode.DATA_LOSS, "fails its checksum", api.fetch)
+    api.publish({"begin": BEGIN, "append": append, "commit": commit | {"token": b"u" * 16}})
+    assert api.fetch() == {(0, 0): b"ab"}
+
+
 def test_the_daemon_verifies_for_a_client_that_does_not(api, daemon):
     api.put(b"precious bytes")
     (segment,) = daemon.data.rglob("*.seg")
@@ -227,6 +267,7 @@ def test_malformed_requests_are_refused_and_nothing_is_lost(api, daemon):
         "add up to 4294967295 bytes": append(lengths=[2**32 - 1]),
         "but 00000001 was sent": append(checksums=[1]),
         "no region at offset 4096": append(data=None, region_offset=4096),
+        "no kept region": append(data=None, in_kept_region=True),
         "token must have 16 bytes": [begin, {"commit": {"token": b"short"}}],
     }
     for cause, requests in publishes.items():

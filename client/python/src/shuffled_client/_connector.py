@@ -102,6 +102,11 @@ class Connector:
                     self._window_opener = None
                     self._window_opened.notify_all()
 
+    def ready_window(self) -> Window | None:
+        """The one that is open already. It does not wait."""
+        with self._lock:
+            return self._window if self._furnished and not self._furnished.is_broken() else None
+
     def ask(self, method: Method, patience: Patience | None = None, **fields: Any) -> Message:
         request = method.request(**fields)
         return (patience or self.patience()).run(

@@ -24,6 +24,8 @@ class Window:
         self.id: int = granted.window_id
         # Calls whose last fetch is complete. Using one again spares setting one up.
         self.idle_fetches: deque[Call] = deque(maxlen=64)
+        # Likewise between two outputs, each with the region that it keeps, which may be empty.
+        self.idle_publishes: deque[tuple[Call, _api.Message]] = deque(maxlen=64)
         path = window_socket_of(connection.path)
         try:
             self.memory = _collect(path, granted.ticket, granted.size, patience)

@@ -51,9 +51,10 @@ class Writer:
         self._regions: deque[Message] = deque()
         self._is_open = True
         self._size = 0
-        # The append that is being filled. The first is inline, so a small output takes one message.
-        self._inline = bytearray(_MAX_PIECE_BYTES)
-        self._start_append()
+        self._has_begun = False
+        # The first append is inline, or in the region that an earlier output's call has kept, so a
+        # small output takes one message.
+        self._start_append(self._take_idle_call(), {"in_kept_region": True})
 
     def __enter__(self) -> "Writer":
         return self
@@ -120,34 +121,53 @@ class Writer:
             self._lengths.append(length)
             self._checksums.append(crc32c(piece))
 
-    def _start_append(self) -> None:
+    def _take_idle_call(self) -> Message | None:
+        """Returns the region that it keeps."""
+        self._window = self._connector.ready_window()
+        if not self._window:
+            return None
+        try:
+            self._call, region = self._window.idle_publishes.pop()
+        except IndexError:
+            return None
+        self._call.patience = self._patience
+        return region if region.length else None
+
+    def _start_append(self, region: Message | None, place: dict[str, Any]) -> None:
+        """`place` is how an append names the region."""
         self._partitions: list[int] = []
         self._lengths: list[int] = []
         self._checksums: list[int] = []
-        self._buffer: bytearray | mmap = self._inline
-        self._start, self._end, self._most_pieces = 0, len(self._inline), _MAX_PIECES_INLINE
-        if self._window and self._regions:
-            region = self._regions.popleft()
+        self._buffer: bytearray | mmap
+        if self._window and region is not None:
             self._buffer, self._most_pieces = self._window.memory, _MAX_PIECES_IN_REGION
-            self._start, self._end = region.offset, region.offset + region.length
+            self._start, self._end, self._place = (
+                region.offset,
+                region.offset + region.length,
+                place,
+            )
+        else:
+            # It grows as it is filled.
+            self._buffer, self._most_pieces = bytearray(), _MAX_PIECES_INLINE
+            self._start, self._end, self._place = 0, _MAX_PIECE_BYTES, {}
         self._position = self._start
 
     def _append(self) -> dict[str, Any]:
-        pieces = {
+        return {
             "partitions": self._partitions,
             "lengths": self._lengths,
             "checksums": self._checksums,
+            "trust_checksums": True,
+            **(self._place or {"data": bytes(self._buffer)}),
         }
-        if self._buffer is self._inline:
-            return {**pieces, "data": bytes(self._inline[: self._position])}
-        return {**pieces, "region_offset": self._start}
 
     def _send_append(self) -> None:
-        if self._call is None:
-            self._patience.run(self._open)
-        else:
+        if self._call and self._has_begun:
             self._go_on(self._call)
-        self._start_append()
+        else:
+            self._send_first()
+        region = self._regions.popleft() if self._regions else None
+        self._start_append(region, {"region_offset": region.offset} if region else {})
 
     def _go_on(self, call: Call) -> None:
         try:
@@ -160,13 +180,36 @@ class Writer:
             # What was sent went with the daemon, so unlike other calls this one cannot be resumed.
             raise errors.AbortedError(str(lost), errors.Scope.LOCAL_DAEMON) from None
 
-    def _open(self, patience: Patience) -> None:
-        """The first append is inline, so it can be sent again."""
-        connection, self._window = self._session(patience)
-        self._call, self._unanswered = Call(connection, _api.PUBLISH, patience), 0
-        begin = {**self._begin, "window_id": self._window.id if self._window else 0}
-        self._send(self._call, begin=begin, append=self._append())
-        self._read_answer(self._call)
+    def _send_first(self, **commit: Any) -> Message:
+        """The first request is the only one that can be sent again."""
+        self._has_begun, append = True, self._append()
+
+        def attempt(patience: Patience) -> Message:
+            try:
+                return self._send_begin(patience, append=append, **commit)
+            except errors.ShuffledError:
+                self._give_up_call(append)
+                raise
+
+        return self._patience.run(attempt)
+
+    def _send_begin(self, patience: Patience, **fields: Any) -> Message:
+        connection, window = self._session(patience)
+        if self._call is None or self._call.connection is not connection:
+            self._give_up_call(fields["append"])
+            self._call, self._window = Call(connection, _api.PUBLISH, patience), window
+        kept = {"window_id": window.id, "keep_call": True, "keep_region": True} if window else {}
+        self._unanswered = 0
+        self._send(self._call, begin=self._begin | kept, **fields)
+        return self._read_answer(self._call)
+
+    def _give_up_call(self, first: dict[str, Any]) -> None:
+        # The region goes with its call, which may have ended. So the daemon is to check the copy.
+        if first.pop("in_kept_region", False):
+            first.update(data=self._buffer[self._start : self._position], trust_checksums=False)
+        if self._call:
+            self._call.close()
+        self._call = None
 
     def _session(self, patience: Patience) -> tuple[Connection, Window | None]:
         connection, window = self._connector.session(patience)
@@ -177,7 +220,7 @@ class Writer:
     def _send(self, call: Call, **fields: Any) -> None:
         if self._window or fields.get("begin"):
             self._unanswered += 1
-        call.send(_api.PUBLISH.request(**fields), is_last="commit" in fields)
+        call.send(_api.PUBLISH.request(**fields), is_last="commit" in fields and not self._window)
         if not fields.get("begin"):
             self._patience.note_progress(is_lasting=False)
 
@@ -193,23 +236,30 @@ class Writer:
     def _read_output(self, call: Call) -> Output:
         while not (response := self._read_answer(call)).HasField("output"):
             pass
-        return output_of(response.output, **self._owner)
+        return self._conclude(response)
+
+    def _conclude(self, last: Message) -> Output:
+        if last.call_is_kept and self._call and self._window:
+            call, self._call = self._call, None
+            self._window.idle_publishes.append((call, last.kept_region))
+        return output_of(last.output, **self._owner)
 
     def _commit(self, commit: dict[str, Any]) -> Output:
-        if self._call is None:
-            return self._commit_on_new_call(append=self._append(), commit=commit)
+        if not (self._call and self._has_begun):
+            return self._conclude(self._send_first(commit=commit))
         try:
             self._send(self._call, append=self._append(), commit=commit)
             return self._read_output(self._call)
         except errors.UnavailableError as lost:
             self._patience.pause(lost)
-            # With the same token and no bytes, this succeeds if the commit took effect.
-            return self._commit_on_new_call(commit=commit)
+            return self._repeat_commit(commit)
 
-    def _commit_on_new_call(self, **fields: Any) -> Output:
+    def _repeat_commit(self, commit: dict[str, Any]) -> Output:
+        """With the same token and no bytes, this succeeds if the commit took effect."""
+
         def attempt(patience: Patience) -> Output:
             self._call = Call(self._session(patience)[0], _api.PUBLISH, patience)
-            self._send(self._call, begin=self._begin, **fields)
+            self._send(self._call, begin=self._begin, commit=commit)
             return self._read_output(self._call)
 
         return self._patience.run(attempt)

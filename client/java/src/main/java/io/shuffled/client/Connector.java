@@ -44,7 +44,7 @@ final class Connector implements AutoCloseable {
 
   // Held while a window is opened, which waits for the daemon.
   private final ReentrantLock windowLock = new ReentrantLock();
-  private Session session;
+  private volatile Session session;
   private long nextWindowAttempt;
 
   Connector(ClientOptions options) throws ShuffledException {
@@ -103,6 +103,12 @@ final class Connector implements AutoCloseable {
     } finally {
       windowLock.unlock();
     }
+  }
+
+  /** The window that is open already, or null. It does not wait. */
+  Window readyWindow() {
+    Session current = session;
+    return current == null || current.connection.isBroken() ? null : current.window;
   }
 
   /** Runs a task that does not wait on the event loop, unless this is closed first. */

@@ -39,13 +39,14 @@ public final class Publisher implements AutoCloseable {
   private int unanswered;
   private final Queue<Region> regions = new ArrayDeque<>();
   private boolean isOpen = true;
+  private boolean hasBegun;
   private long size;
 
-  // The append that is being filled. The first is inline, so a small output takes one message.
+  // The append that is being filled. The first is inline, or in the region that an earlier output's
+  // call has kept, so a small output takes one message.
   private final PublishRequest.Append.Builder append = PublishRequest.Append.newBuilder();
-  private final ByteBuffer inline = ByteBuffer.allocate(MAX_PIECE_BYTES);
-  private ByteBuffer buffer = inline;
-  private long regionOffset;
+  private ByteBuffer inline;
+  private ByteBuffer buffer;
 
   // The piece that is being filled, at the end of `buffer`.
   private final CRC32C checksum = new CRC32C();
@@ -84,7 +85,7 @@ public final class Publisher implements AutoCloseable {
   public void write(int partition, byte[] bytes, int offset, int length) throws IOException {
     Objects.checkIndex(partition, begin.getPartitionCount());
     Objects.checkFromIndexSize(offset, length, bytes.length);
-    requireOpen();
+    prepare();
     int done = 0;
     while (done < length) {
       if (partition != piecePartition || pieceLength == MAX_PIECE_BYTES) {
@@ -113,21 +114,20 @@ public final class Publisher implements AutoCloseable {
    *     with ABORTED if the daemon restarted before the commit took effect
    */
   public Output commit() throws IOException {
-    requireOpen();
+    prepare();
     PublishRequest.Commit commit =
         PublishRequest.Commit.newBuilder().setToken(token).setSize(size).build();
     PublishRequest.Builder last = takeAppend().setCommit(commit);
     try {
-      if (call == null) {
-        return commitOnNewCall(last);
+      if (!hasBegun) {
+        return conclude(begin(last));
       }
       try {
         send(last);
         return readOutput();
       } catch (ShuffledException failure) {
         patience.pause(failure, ErrorCode.ERROR_CODE_UNAVAILABLE);
-        // With the same token and no bytes, this succeeds if the commit took effect.
-        return commitOnNewCall(last.clearAppend());
+        return repeatCommit(commit);
       }
     } finally {
       close();
@@ -146,10 +146,31 @@ public final class Publisher implements AutoCloseable {
     }
   }
 
-  private void requireOpen() {
+  private void prepare() {
     if (!isOpen) {
       throw new IllegalStateException("the output is committed or discarded already");
     }
+    if (buffer != null) {
+      return;
+    }
+    window = connector.readyWindow();
+    Window.IdlePublish idle = window == null ? null : window.idlePublishes.take();
+    call = idle == null ? null : idle.call;
+    if (idle == null || idle.keptRegion == null) {
+      fillInline();
+    } else {
+      buffer = idle.keptRegion;
+      append.setInKeptRegion(true);
+    }
+  }
+
+  private void fillInline() {
+    inline = inline == null ? ByteBuffer.allocate(MAX_PIECE_BYTES) : inline.clear();
+    buffer = inline;
+  }
+
+  private ByteString copyOfBuffer() {
+    return ByteString.copyFrom(buffer.duplicate().flip());
   }
 
   private void endPiece() {
@@ -164,10 +185,9 @@ public final class Publisher implements AutoCloseable {
   private PublishRequest.Builder takeAppend() {
     endPiece();
     if (buffer == inline) {
-      append.setData(ByteString.copyFrom(inline.array(), 0, inline.position()));
-    } else {
-      append.setRegionOffset(regionOffset);
+      append.setData(copyOfBuffer());
     }
+    append.setTrustChecksums(true);
     PublishRequest.Builder request = PublishRequest.newBuilder().setAppend(append.build());
     append.clear();
     return request;
@@ -177,14 +197,18 @@ public final class Publisher implements AutoCloseable {
     boolean hasSwitched = false;
     try {
       PublishRequest.Builder request = takeAppend();
-      if (call == null) {
-        patience.retry(() -> open(request));
-      } else {
+      if (hasBegun) {
         sendAppend(request);
+      } else {
+        begin(request);
       }
       Region region = regions.poll();
-      buffer = region == null ? inline.clear() : window.view(region);
-      regionOffset = region == null ? 0 : region.getOffset();
+      if (region == null) {
+        fillInline();
+      } else {
+        buffer = window.view(region);
+        append.setRegionOffset(region.getOffset());
+      }
       hasSwitched = true;
       patience.noteProgress(false);
     } finally {
@@ -194,19 +218,37 @@ public final class Publisher implements AutoCloseable {
     }
   }
 
-  // The first append is inline, so it can be sent again.
-  private PublishResponse open(PublishRequest.Builder first) throws IOException {
-    endCall();
-    Connector.Session session = connector.session(patience);
-    window = session.window;
-    call = window == null ? null : window.idlePublishes.take();
+  // Sends the first request, which is the only one that can be sent again.
+  private PublishResponse begin(PublishRequest.Builder first) throws IOException {
+    hasBegun = true;
+    return patience.retry(
+        () -> {
+          try {
+            return sendBegin(first);
+          } catch (ShuffledException failure) {
+            if (first.getAppend().getInKeptRegion()) {
+              // The region goes with its call, which may have ended. So the daemon checks the copy.
+              first.getAppendBuilder().setData(copyOfBuffer()).setTrustChecksums(false);
+            }
+            endCall();
+            call = null;
+            throw failure;
+          }
+        });
+  }
+
+  private PublishResponse sendBegin(PublishRequest.Builder first) throws IOException {
     if (call == null) {
+      Connector.Session session = connector.session(patience);
+      window = session.window;
       call = session.connection.start(ShuffleServiceGrpc.getPublishMethod());
     }
+    first.setBegin(begin);
+    if (window != null) {
+      first.getBeginBuilder().setWindowId(window.id()).setKeepCall(true).setKeepRegion(true);
+    }
     unanswered = 0;
-    send(
-        first.setBegin(
-            begin.toBuilder().setWindowId(session.windowId()).setKeepCall(window != null)));
+    send(first);
     return readAnswer();
   }
 
@@ -250,19 +292,25 @@ public final class Publisher implements AutoCloseable {
     while (!response.hasOutput()) {
       response = readAnswer();
     }
-    if (response.getCallIsKept()) {
-      window.idlePublishes.put(call);
-      call = null;
-    }
-    return response.getOutput();
+    return conclude(response);
   }
 
-  private Output commitOnNewCall(PublishRequest.Builder request) throws IOException {
+  private Output conclude(PublishResponse last) throws ShuffledException {
+    if (last.getCallIsKept()) {
+      ByteBuffer keptRegion = last.hasKeptRegion() ? window.view(last.getKeptRegion()) : null;
+      window.idlePublishes.put(new Window.IdlePublish(call, keptRegion));
+      call = null;
+    }
+    return last.getOutput();
+  }
+
+  // The answer was lost. With the same token and no bytes, this succeeds if the commit took effect.
+  private Output repeatCommit(PublishRequest.Commit commit) throws IOException {
     return patience.retry(
         () -> {
           endCall();
           call = connector.connection().start(ShuffleServiceGrpc.getPublishMethod());
-          send(request.setBegin(begin));
+          send(PublishRequest.newBuilder().setBegin(begin).setCommit(commit));
           return readOutput();
         });
   }

@@ -36,8 +36,19 @@ import java.util.concurrent.TimeUnit;
  * that outlives its call holds stale bytes but cannot crash the process.
  */
 final class Window {
-  final IdleCalls<FetchRequest, FetchResponse> idleFetches = new IdleCalls<>();
-  final IdleCalls<PublishRequest, PublishResponse> idlePublishes = new IdleCalls<>();
+  /** A call between two outputs, and the region that it keeps, or null. */
+  static final class IdlePublish {
+    final Call<PublishRequest, PublishResponse> call;
+    final ByteBuffer keptRegion;
+
+    IdlePublish(Call<PublishRequest, PublishResponse> call, ByteBuffer keptRegion) {
+      this.call = call;
+      this.keptRegion = keptRegion;
+    }
+  }
+
+  final IdleCalls<Call<FetchRequest, FetchResponse>> idleFetches = new IdleCalls<>(Call::close);
+  final IdleCalls<IdlePublish> idlePublishes = new IdleCalls<>(idle -> idle.call.close());
 
   private final long id;
   private final ByteBuffer memory;
