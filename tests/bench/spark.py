@@ -29,6 +29,11 @@ def sized(case: str, job: Job, is_quick: bool) -> tuple[str, Job]:
     return (f"a fifth of {case}", job.fifth()) if is_quick else (case, job)
 
 
+def some_of(queries: dict[str, str], is_quick: bool) -> dict[str, str]:
+    """At a small scale, most of a query's time is its planning, so only fewer are quicker."""
+    return dict(list(queries.items())[-3:]) if is_quick else queries
+
+
 def in_memory(work: Path, spark: Spark, cases: list[str], chosen: argparse.Namespace) -> list[Row]:
     sides = dict(SIDES)
     if cases == [TPCDS]:
@@ -48,13 +53,20 @@ def in_memory(work: Path, spark: Spark, cases: list[str], chosen: argparse.Names
         if TPCH in cases:
             scale = QUICK_TPC_SCALE if chosen.quick else 1
             numbered = {f"q{number}": query for number, query in enumerate(tpch.queries(), 1)}
-            rows += contest.queries("TPC-H", scale, tpch.tables(scale), numbered, list(sides))
+            rows += contest.queries(
+                "TPC-H", scale, tpch.tables(scale), some_of(numbered, chosen.quick), list(sides)
+            )
         if TPCDS in cases:
             scale = chosen.tpcds_scale or (QUICK_TPC_SCALE if chosen.quick else TPCDS_SCALE)
             untuned = [side for side in sides if side != TUNED]
             # Its queries leave the order of tied rows open.
             rows += contest.queries(
-                TPCDS, scale, tpcds.tables(scale), tpcds.queries(), untuned, Counter
+                TPCDS,
+                scale,
+                tpcds.tables(scale),
+                some_of(tpcds.queries(), chosen.quick),
+                untuned,
+                Counter,
             )
     return rows
 
@@ -72,7 +84,8 @@ def measure(work: Path, cases: list[str], chosen: argparse.Namespace) -> list[Ro
 def parser_of_options() -> argparse.ArgumentParser:
     parser = options("spark", __doc__)
     parser.epilog = f"The cases: {'; '.join(CASES)}. "
-    parser.epilog += "TeraSort needs root. --quick runs a fifth of each job, against tuned Spark. "
+    parser.epilog += "TeraSort needs root. --quick runs a fifth of each job, against tuned Spark, "
+    parser.epilog += "and three queries of a TPC suite. "
     parser.epilog += f"Unless others are named, it takes: {'; '.join(QUICK_CASES)}."
     parser.add_argument("--spark", choices=VERSIONS, default=NEWEST, help=f"default: {NEWEST}")
     parser.add_argument(
