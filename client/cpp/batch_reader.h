@@ -25,6 +25,7 @@ class BatchReader {
 
   // The position of the last batch's source in the request.
   int source() const { return source_; }
+  std::uint32_t first_map_of_source() const { return sources_[source_].first_map; }
   bool has_read_all() const;
 
  private:

@@ -94,8 +94,12 @@ class StreamFetcher : public Fetcher {
   Status load_batch() {
     v1::FetchRequest::Start& start = *message_.mutable_start();
     if (next_batch_ > 0) {
-      *(start.any_order() ? start.mutable_sources(reader_->source())->mutable_resume_at()
-                          : start.mutable_resume_at()) = response_.batches(next_batch_ - 1).next();
+      const v1::Cursor& end = response_.batches(next_batch_ - 1).next();
+      if (start.any_order()) *start.mutable_sources(reader_->source())->mutable_resume_at() = end;
+      // All before this one has been read.
+      if (start.resume_at().map_index() >= reader_->first_map_of_source()) {
+        *start.mutable_resume_at() = end;
+      }
       start.clear_skipped_checksums();
     }
     patience_.note_progress(true);

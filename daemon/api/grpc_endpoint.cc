@@ -95,7 +95,7 @@ void hang_up(const std::weak_ptr<UnixSocket>& socket) {
   if (const auto open = socket.lock()) ::shutdown(open->native_handle(), SHUT_RDWR);
 }
 
-// gRPC calls from its own threads. They use the bare descriptor, and only the loop touches Asio.
+// gRPC calls from any thread. Its calls use the bare descriptor, and only the loop touches Asio.
 class SocketEndpoint : public GrpcEndpoint {
  public:
   SocketEndpoint(Loop& loop, UnixSocket socket, std::shared_ptr<Admission::Ticket> ticket)

@@ -28,6 +28,7 @@ TARGETS: dict[str, dict[str, float]] = {
     DISK: {".*": 0.7},
     "the target": {"512 KiB from each of 32 nodes, .*": 1},
     "one node, relayed with no delay": {"32 reducers, .*": 0.7},
+    "one node, no relay and no encryption": {"32 reducers, .*": 0.7},
     DEFAULT: {
         "(group by key[^:]*|repartition .*, 200 x 200)": 1.8,
         "repartition .*, 500 x 2000": 3.5,

@@ -22,7 +22,7 @@ PASSES = {
     # Too many partitions to merge in memory.
     (KIB, 8192): (AT_RANDOM,),
 }
-END_TO_END = (4 * KIB, 64)
+END_TO_END = [(4 * KIB, 64), (4 * KIB, 1000)]
 
 
 def measure(work: Path, cap_bytes: int, rounds: int, only: str, is_quick: bool) -> list[Row]:
@@ -36,10 +36,12 @@ def measure(work: Path, cap_bytes: int, rounds: int, only: str, is_quick: bool) 
         if chosen := [order for order in orders if is_chosen(cold_passes.case_of(shape, order))]:
             rows += cold_passes.measure(work / "passes", shape, chosen, rounds)
             shutil.rmtree(work / "passes")
-    # Spark's service would take half of the three minutes.
-    shape = Shape(cap_bytes // 2 if is_quick else cap_bytes, *END_TO_END)
-    if is_chosen(end_to_end.case_of(shape)):
-        rows += end_to_end.measure(work / "whole", shape, rounds)
+    # Spark's service would take most of the three minutes.
+    for blocks in END_TO_END[:1] if is_quick else END_TO_END:
+        shape = Shape(cap_bytes // 2 if is_quick else cap_bytes, *blocks)
+        if is_chosen(end_to_end.case_of(shape)):
+            rows += end_to_end.measure(work / "whole", shape, rounds)
+            shutil.rmtree(work / "whole")
     if not rows:
         raise CommandError(f"no case has '{only}' in its name")
     return rows

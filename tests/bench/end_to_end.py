@@ -34,8 +34,13 @@ def warm_up(client: Jvm, shape: Shape) -> None:
     client.ask("fetch", store(client, small), WIDTH, WARM_UP_MILLISECONDS)
 
 
-def shuffle_seconds(side: str, client: Jvm, caps: Caps, shape: Shape, patience: float) -> float:
-    """A fetch that takes longer than `patience` seconds is cut short, and its time scaled up."""
+def shuffle_seconds(
+    side: str, client: Jvm, caps: Caps, shape: Shape, patience: float
+) -> tuple[float, float]:
+    """To store, and to fetch.
+
+    A fetch that takes longer than `patience` seconds is cut short, and its time scaled up.
+    """
     read_bytes, reads, started = caps.bytes_read(), caps.reads(), time.perf_counter()
     shuffle = store(client, shape)
     stored, cached_bytes = time.perf_counter(), caps.cached_bytes()
@@ -49,7 +54,7 @@ def shuffle_seconds(side: str, client: Jvm, caps: Caps, shape: Shape, patience: 
         f"{size / shape.size:.0%} fetched in {ended - stored:.1f} s; "
         f"{reads} reads of {read_bytes // MIB} MiB in all"
     )
-    return stored - started + (ended - stored) * shape.size / size
+    return stored - started, (ended - stored) * shape.size / size
 
 
 def measure_theirs(work: Path, shape: Shape) -> float:
@@ -67,7 +72,7 @@ def measure_theirs(work: Path, shape: Shape) -> float:
         patience = 1.5 * shape.maps * shape.partitions / READS_PER_SECOND
         # What the JVMs take from here on is added to the limit, so it costs them no cache.
         with sampling(lambda: caps.limit_memory(shape.cap_bytes + caps.anonymous_bytes())):
-            return shuffle_seconds(BASELINE, client, caps, shape, patience)
+            return sum(shuffle_seconds(BASELINE, client, caps, shape, patience))
 
 
 def measure(work: Path, shape: Shape, rounds: int) -> list[Row]:
@@ -85,7 +90,9 @@ def measure(work: Path, shape: Shape, rounds: int) -> list[Row]:
             source.ctl("rm", "--app", "bench")
             evict(work)
             with footprint(source, client.pid) as spent:
-                ours.append(shuffle_seconds("shuffled", client, caps, shape, patience))
+                storing, fetching = shuffle_seconds("shuffled", client, caps, shape, patience)
+            # Only reads can be capped, and merging must not gain from a disk that writes faster.
+            ours.append(max(storing, spent.written_bytes / READ_BYTES_PER_SECOND) + fetching)
             footprints.append(spent)
     return [
         compare(case, BASELINE, "s", ours, [measure_theirs(work / "spark", shape)]),

@@ -106,8 +106,12 @@ class Fetcher:
                 self._turn_to(bisect.bisect_left(self._source_ends, end + (batch.next.offset > 0)))
                 yield from self._chunks_of(batch)
                 yield from self._empty_blocks_before(end)
-                resumed = start.sources[self._source] if start.any_order else start
-                resumed.resume_at.CopyFrom(batch.next)
+                if start.any_order:
+                    start.sources[self._source].resume_at.CopyFrom(batch.next)
+                # All before this one has been read.
+                blocks_read = start.resume_at.map_index * len(self._partitions)
+                if self._source == 0 or blocks_read >= self._source_ends[self._source - 1]:
+                    start.resume_at.CopyFrom(batch.next)
                 start.ClearField("skipped_checksums")
                 self._patience.note_progress(is_lasting=True)
             if response.HasField("error"):

@@ -133,7 +133,9 @@ final class BatchStream implements AutoCloseable {
   private void passLastBatch() {
     if (start.getAnyOrder()) {
       start.getSourcesBuilder(source).setResumeAt(lastBatchEnd);
-    } else {
+    }
+    // All before this one has been read.
+    if (source == 0 || start.getResumeAt().getMapIndex() >= sourceEnds[source - 1]) {
       start.setResumeAt(lastBatchEnd);
     }
     start.clearSkippedChecksums();
