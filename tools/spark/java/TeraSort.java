@@ -70,11 +70,17 @@ public final class TeraSort {
   }
 
   private static Tuple2<byte[], byte[]> record(SplittableRandom random) {
-    byte[] key = new byte[KEY_BYTES];
-    byte[] value = new byte[VALUE_BYTES];
-    random.nextBytes(key);
-    random.nextBytes(value);
-    return new Tuple2<>(key, value);
+    return new Tuple2<>(noise(random, KEY_BYTES), noise(random, VALUE_BYTES));
+  }
+
+  // By the word, since nextBytes() would be an eighth of the job.
+  private static byte[] noise(SplittableRandom random, int length) {
+    byte[] bytes = new byte[length];
+    for (int at = 0; at < length; at += Long.BYTES) {
+      int start = Math.min(at, length - Long.BYTES);
+      Platform.putLong(bytes, Platform.BYTE_ARRAY_OFFSET + start, random.nextLong());
+    }
+    return bytes;
   }
 
   private static long hash(Tuple2<byte[], byte[]> record) {

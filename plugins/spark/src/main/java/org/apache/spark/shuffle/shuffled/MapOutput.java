@@ -60,7 +60,10 @@ final class MapOutput extends MemoryConsumer {
     this.metrics = metrics;
     lengths = new long[handle.dependency().partitioner().numPartitions()];
     buffers = new PartitionBuffers(lengths.length);
-    sink = RecordSink.of(serializer, buffers, lengths.length);
+    sink =
+        Serializers.arePairsOfBytes(handle.dependency())
+            ? new RecordSink.Bytes(buffers)
+            : RecordSink.of(serializer, buffers, lengths.length);
     checksums = handle.newRowChecksums();
   }
 

@@ -78,24 +78,26 @@ final class PartitionBuffers {
   /** Appends the length, big-endian, and then the memory. */
   void appendSized(int partition, Object base, long offset, int length) {
     int at = position[partition];
-    if (length <= MAX_BYTES_BY_WORD
-        && (length & (Long.BYTES - 1)) == 0
-        && length <= limit[partition] - at - Integer.BYTES) {
+    if (length > limit[partition] - at - Integer.BYTES) {
+      for (int shift = 24; shift >= 0; shift -= 8) {
+        appendByte(partition, length >>> shift);
+      }
+      append(partition, base, offset, length);
+      return;
+    }
+    byte[] to = page[partition];
+    Frames.INTS.set(to, at, length);
+    long start = Platform.BYTE_ARRAY_OFFSET + at + Integer.BYTES;
+    if (length <= MAX_BYTES_BY_WORD && (length & (Long.BYTES - 1)) == 0) {
       // A row was just written word by word. A wider load would wait for those stores, and so for
       // the cache misses of the last row's copy.
-      byte[] to = page[partition];
-      Frames.INTS.set(to, at, length);
-      long start = Platform.BYTE_ARRAY_OFFSET + at + Integer.BYTES;
       for (int done = 0; done < length; done += Long.BYTES) {
         Platform.putLong(to, start + done, Platform.getLong(base, offset + done));
       }
-      position[partition] = at + Integer.BYTES + length;
-      return;
+    } else {
+      Platform.copyMemory(base, offset, to, start, length);
     }
-    for (int shift = 24; shift >= 0; shift -= 8) {
-      appendByte(partition, length >>> shift);
-    }
-    append(partition, base, offset, length);
+    position[partition] = at + Integer.BYTES + length;
   }
 
   void appendByte(int partition, int value) {

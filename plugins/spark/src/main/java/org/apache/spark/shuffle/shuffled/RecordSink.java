@@ -58,6 +58,31 @@ abstract class RecordSink {
     }
   }
 
+  /** The key and the value are byte arrays. Each follows its length, which is -1 for null. */
+  static final class Bytes extends RecordSink {
+    private static final byte[] NULL = {-1, -1, -1, -1};
+
+    private final PartitionBuffers buffers;
+
+    Bytes(PartitionBuffers buffers) {
+      this.buffers = buffers;
+    }
+
+    @Override
+    void write(int partition, Object key, Object value) {
+      append(partition, (byte[]) key);
+      append(partition, (byte[]) value);
+    }
+
+    private void append(int partition, byte[] bytes) {
+      if (bytes == null) {
+        buffers.append(partition, NULL, Platform.BYTE_ARRAY_OFFSET, NULL.length);
+      } else {
+        buffers.appendSized(partition, bytes, Platform.BYTE_ARRAY_OFFSET, bytes.length);
+      }
+    }
+  }
+
   /** For serializers whose records can be read in any order. */
   private static final class OneStream extends RecordSink {
     private final Target target;

@@ -99,6 +99,32 @@ abstract class Records extends AbstractIterator<Product2<Object, Object>> {
     }
   }
 
+  static final class Bytes extends Records {
+    Bytes(FrameInput input, TaskContext context, ShuffleReadMetricsReporter metrics) {
+      super(input, context, metrics);
+    }
+
+    @Override
+    boolean hasRecord() throws IOException {
+      return input.hasMore();
+    }
+
+    @Override
+    Product2<Object, Object> readRecord() throws IOException {
+      return new Tuple2<>(readArray(), readArray());
+    }
+
+    private byte[] readArray() throws IOException {
+      int length = input.readInt();
+      if (length == -1) {
+        return null;
+      }
+      byte[] bytes = new byte[length];
+      input.readFully(bytes, length);
+      return bytes;
+    }
+  }
+
   private static final class Streams extends Records {
     private final SerializerInstance serializer;
     private Iterator<Tuple2<Object, Object>> stream;

@@ -32,6 +32,15 @@ final class Serializers {
         new SimpleImmutableEntry<>(dependency.shuffleId(), loader), key -> own);
   }
 
+  /** Such records are bytes already, and Kryo would spend most of its time on tracking them. */
+  static boolean arePairsOfBytes(ShuffleDependency<?, ?, ?> dependency) {
+    String bytes = byte[].class.getName();
+    return dependency.serializer().getClass() == KryoSerializer.class
+        && !dependency.mapSideCombine()
+        && dependency.keyClassName().equals(bytes)
+        && dependency.valueClassName().equals(bytes);
+  }
+
   void forget(int shuffleId) {
     byShuffle.keySet().removeIf(key -> key.getKey() == shuffleId);
   }

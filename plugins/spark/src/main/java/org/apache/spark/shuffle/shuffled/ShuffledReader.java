@@ -71,7 +71,9 @@ final class ShuffledReader<K, V, C> implements ShuffleReader<K, C> {
               Frames.ofThisApp(),
               !serializer.supportsRelocationOfSerializedObjects());
       context.addTaskCompletionListener((TaskCompletionListener) ended -> input.release());
-      return Records.of(serializer, input, context, metrics);
+      return Serializers.arePairsOfBytes(dependency)
+          ? new Records.Bytes(input, context, metrics)
+          : Records.of(serializer, input, context, metrics);
     } catch (IOException failure) {
       throw Unchecked.raise(failure);
     }

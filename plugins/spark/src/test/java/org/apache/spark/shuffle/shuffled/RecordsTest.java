@@ -1,5 +1,6 @@
 package org.apache.spark.shuffle.shuffled;
 
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 
@@ -8,6 +9,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.Random;
 import java.util.TreeMap;
 import org.apache.spark.SparkConf;
 import org.apache.spark.TaskContext$;
@@ -19,6 +21,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import scala.Product2;
 import scala.Tuple2;
 
 class RecordsTest {
@@ -62,6 +65,35 @@ class RecordsTest {
     byBlock.values().forEach(block -> block.forEach(one -> assertEquals(one, records.next())));
     assertFalse(records.hasNext());
     assertEquals(600, metrics.recordsRead());
+  }
+
+  @Test
+  void pairsOfBytesComeBackWhateverTheirLengths(@TempDir Path directory) throws IOException {
+    List<byte[]> arrays = new ArrayList<>();
+    for (int length = 0; length < 600; length++) {
+      byte[] bytes = new byte[length == 77 ? 200_000 : length];
+      new Random(length).nextBytes(bytes);
+      arrays.add(length % 49 == 5 ? null : bytes);
+    }
+    PartitionBuffers buffers = new PartitionBuffers(1);
+    RecordSink sink = new RecordSink.Bytes(buffers);
+    for (int at = 0; at < arrays.size(); at += 2) {
+      sink.write(0, arrays.get(at), arrays.get(at + 1));
+    }
+    try (SpillFile spills = SpillFile.create(directory.resolve("spill"))) {
+      spills.addRun(buffers, stored.frames());
+      stored.write(spills, 1);
+    }
+
+    Records records =
+        new Records.Bytes(
+            stored.read(1000, false), TaskContext$.MODULE$.empty(), new TempShuffleReadMetrics());
+    for (int at = 0; at < arrays.size(); at += 2) {
+      Product2<Object, Object> record = records.next();
+      assertArrayEquals(arrays.get(at), (byte[]) record._1());
+      assertArrayEquals(arrays.get(at + 1), (byte[]) record._2());
+    }
+    assertFalse(records.hasNext());
   }
 
   @Test
