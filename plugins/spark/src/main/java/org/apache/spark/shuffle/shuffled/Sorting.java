@@ -1,6 +1,5 @@
 package org.apache.spark.shuffle.shuffled;
 
-import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Queue;
@@ -54,8 +53,7 @@ final class Sorting {
     if (!records.hasNext()) {
       context.taskMetrics().incPeakExecutionMemory(SizeEstimator.estimate(list));
     }
-    list.sort((left, right) -> ordering.compare(left._1(), right._1()));
-    return new ArrayDeque<>(list);
+    return KeyOrder.sort(list, ordering);
   }
 
   /** It lets go of each record that it hands out, or a spill would not free it. */
