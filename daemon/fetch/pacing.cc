@@ -104,14 +104,14 @@ void Fetch::pull_if_starved() {
   if (!handed_over_.empty() || !std::ranges::all_of(legs, is_idle)) return;
   const auto found = std::ranges::find_if(legs, &Leg::can_pull);
   if (found == legs.end()) return;
-  const std::shared_ptr<Leg> leg = *found;
+  const std::shared_ptr<Leg>& leg = *found;
   if (auto space = find_space(kMinBatchBytes, std::min(batch_size(), leg->most_bytes))) {
     return start_pull(leg, std::move(*space));
   }
   // The reserve pays for one batch, so no other leg may starve before this one has been read.
   move_to_front(*leg);
   is_bound_ = true;
-  start_pull(leg, inline_space());
+  start_pull(legs_.front(), inline_space());
 }
 
 std::optional<Space> Fetch::find_space(std::size_t least, std::size_t most) {

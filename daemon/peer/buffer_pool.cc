@@ -99,7 +99,9 @@ bool BufferPool::may_add_small_spare() const {
 }
 
 void BufferPool::discharge(const std::string& peer, std::size_t size) {
-  if ((held_by_[peer] -= size) == 0) held_by_.erase(peer);
+  std::size_t& held = held_by_[peer];
+  held -= size;
+  if (held == 0) held_by_.erase(peer);
 }
 
 void BufferPool::take_back(Loan& loan, std::size_t kept) {

@@ -162,6 +162,7 @@ Status Merge::switch_over() {
   inputs_.clear();
   mappings_.clear();
   std::vector<std::uint64_t> source_ids;
+  source_ids.reserve(plan_.sources.size());
   for (const auto& source : plan_.sources) source_ids.push_back(source->id);
   SHUFFLED_TRY(writer_->finish(outputs_, source_ids));
   may_be_committed_ = true;

@@ -233,8 +233,9 @@ TEST_CASE_METHOD(Merging, "readers and writers go on through many merges") {
       const std::uint64_t known = published;
       if (role == 0) {
         publish(known, {5000});
+        ++published;
         // So that there are many merges, however quick this is.
-        if (++published % 20 == 0 && published < kOutputs) {
+        if (published % 20 == 0 && published < kOutputs) {
           eventually([&] { return merges >= published / 20; });
         }
       } else if (role == 1) {

@@ -145,24 +145,24 @@ Result<StoredOutput> Shuffle::commit(Segment& segment, const Descriptor& file,
   return StoredOutput{&segment, record};
 }
 
-bool Shuffle::register_output(const StoredOutput& stored, Charge charge) {
-  const Segment& segment = *stored.segment;
-  const format::CommitRecord& record = stored.record;
+bool Shuffle::register_output(const StoredOutput& output, Charge charge) {
+  const Segment& segment = *output.segment;
+  const format::CommitRecord& record = output.record;
   const WriteLock lock(mutex_);
   if (removed_) return false;
   const auto [place, is_new] = places_.try_emplace(record.map_id, outputs_.size());
-  StoredOutput& output = is_new ? outputs_.emplace_back() : outputs_[place->second];
+  StoredOutput& listed = is_new ? outputs_.emplace_back() : outputs_[place->second];
   // A replaced output's bytes stay in their segment.
   charge_.disk.absorb(std::move(charge.disk));
   if (is_new) {
     charge_.absorb(std::move(charge));
-  } else if (output.record.unix_nanoseconds < record.unix_nanoseconds) {
-    bytes_[output.segment->directory] -= output.record.size;
+  } else if (listed.record.unix_nanoseconds < record.unix_nanoseconds) {
+    bytes_[listed.segment->directory] -= listed.record.size;
   } else {
     return true;
   }
-  const bool is_listed = output.segment == &segment;
-  output = stored;
+  const bool is_listed = listed.segment == &segment;
+  listed = output;
   bytes_[segment.directory] += record.size;
   if (segment.merge || is_listed) return true;
   OwnedSegment& owned = segments_.at(segment.path.native());

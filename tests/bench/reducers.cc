@@ -77,6 +77,7 @@ Status run_job(const client::Client& client, const Job& job, Bytes noise, int re
   std::vector<Result<Stopwatch::time_point>> outcomes(reducers, began);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(outcomes.size());
     for (auto& outcome : outcomes) {
       threads.emplace_back([&] {
         for (auto task = tasks++; outcome && task < job.partitions * job.passes; task = tasks++) {
