@@ -1,6 +1,6 @@
 """Draws the manual's chart: python -m tests.bench.chart RESULTS.json... >docs/performance.svg
 
-The files are the output of `./dev bench SUITE --json`, for every suite but scale and lease.
+The files are the output of `./dev bench SUITE --json`, for disk, network, transport and spark.
 """
 
 import json
@@ -33,11 +33,9 @@ TARGETS: dict[str, dict[str, float]] = {
         "(group by key[^:]*|repartition .*, 200 x 200)": 1.8,
         "repartition .*, 500 x 2000": 3.5,
         "TeraSort[^:]*": 3,
-        "TPC-H, scale factor [^:]*": 1.1,
         "TPC-DS, scale factor [^:]*": 1.2,
     },
     TUNED: {"(group by key|repartition|skewed join)[^:]*": 1.6},
-    "P2P shuffle": {"Dask, 1 GB, 64 x 64: time": 3},
     "one TCP stream": {"remote fetch, [14] KiB": 0.8},
     "memcpy": {"local fetch, (64 KiB|.* MiB)": 0.5},
     "file write": {
