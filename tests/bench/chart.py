@@ -1,6 +1,6 @@
 """Draws the manual's chart: python -m tests.bench.chart RESULTS.json... >docs/performance.svg
 
-The files are the output of `./dev bench SUITE --json`, for disk, network, transport and spark.
+The files are the output of `./dev bench SUITE --json`, for every suite but scale and lease.
 """
 
 import json
@@ -33,9 +33,11 @@ TARGETS: dict[str, dict[str, float]] = {
         "(group by key[^:]*|repartition .*, 200 x 200)": 1.8,
         "repartition .*, 500 x 2000": 3.5,
         "TeraSort[^:]*": 3,
+        "TPC-H, scale factor [^:]*": 1.1,
         "TPC-DS, scale factor [^:]*": 1.2,
     },
     TUNED: {"(group by key|repartition|skewed join)[^:]*": 1.6},
+    "P2P shuffle": {"Dask, 1 GB, 64 x 64: time": 3},
     "one TCP stream": {"remote fetch, [14] KiB": 0.8},
     "memcpy": {"local fetch, (64 KiB|.* MiB)": 0.5},
     "file write": {
@@ -70,11 +72,7 @@ def bar(y: int, case: str, ratio: float, target: float) -> list[str]:
 
 
 def cases_of(ratios: dict[tuple[str, str], float], baseline: str, pattern: str) -> list[str]:
-    """A target that is left out would hide a miss, so each must have a row."""
-    cases = [case for case, peer in ratios if peer == baseline and re.fullmatch(pattern, case)]
-    if not cases:
-        sys.exit(f"chart: no result for '{pattern}' against {baseline}")
-    return cases
+    return [case for case, peer in ratios if peer == baseline and re.fullmatch(pattern, case)]
 
 
 def chart(ratios: dict[tuple[str, str], float]) -> str:
@@ -83,7 +81,12 @@ def chart(ratios: dict[tuple[str, str], float]) -> str:
         y += LINE + 4
         shapes.append(text(12, y, f"Against {baseline}", 'font-weight="bold"'))
         for pattern, target in targets.items():
-            for case in cases_of(ratios, baseline, pattern):
+            cases = cases_of(ratios, baseline, pattern)
+            # A target that is left out would hide a miss.
+            if not cases:
+                y += LINE
+                shapes.append(text(24, y, f"{pattern.split(',')[0]}: no result on this machine"))
+            for case in cases:
                 y += LINE
                 shapes += bar(y, case, ratios[case, baseline], target)
     grid = []
