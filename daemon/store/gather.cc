@@ -120,8 +120,11 @@ class Gatherer {
       if (has_met_merge_ && outputs.size() >= kGroupSize) break;
       next_step_waits_on(&output.segment->health());
       const auto mapped = map(output);
-      if (mapped && !output.segment->merge) outputs.emplace_back(output, *mapped);
-      if (!mapped || !output.segment->merge) continue;
+      if (!mapped) continue;
+      if (!output.segment->merge) {
+        outputs.emplace_back(output, *mapped);
+        continue;
+      }
       merged_reader_of(output, *mapped);
       const auto [begin, end] = selection_.partitions;
       merged_bytes += output.record.size / output.record.partition_count * (end - begin);

@@ -291,9 +291,8 @@ Result<format::CommitRecord> OutputWriter::write_index(const format::CommitToken
     previous = &entry;
   }
   // Aligned, so that no entry straddles two cache lines.
-  constexpr std::uint64_t kAlignment = sizeof(format::IndexEntry);
   const std::uint64_t offset =
-      (segment_->committed_end + size_ + kAlignment - 1) / kAlignment * kAlignment;
+      format::aligned(segment_->committed_end + size_, sizeof(format::IndexEntry));
   SHUFFLED_TRY(write(std::as_bytes(std::span(index_)), offset));
   return format::CommitRecord{
       .map_id = name_.map.value(),
