@@ -1,15 +1,18 @@
 """An app lasts while a program has a handle to it, and no longer."""
 
+import gc
 import multiprocessing
 import pickle
 import signal
 import subprocess
 import sys
 import time
+import weakref
 
 import pytest
 
 import shuffled_client
+from shuffled_client import _api
 
 IDLE_SECONDS = 2
 
@@ -119,3 +122,11 @@ sys.stdin.read()
         finally:
             program.kill()
         eventually(lambda: names_on(here) == [])
+
+
+def test_the_classes_of_inner_messages_outlast_a_collection():
+    inner = [_api.FETCH.response().batches.add().next, _api.FETCH.request().start.sources.add()]
+    classes = [weakref.ref(type(message)) for message in inner]
+    del inner
+    gc.collect()
+    assert all(kept() for kept in classes)

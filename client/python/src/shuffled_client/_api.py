@@ -4,6 +4,7 @@ They are built from descriptors, in a pool of their own. Generated modules would
 of protobuf's versions, and would clash with a program's own copies.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -13,9 +14,25 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 Message = Any
 
 _pool: Any = descriptor_pool.DescriptorPool()
-_files = resources.files("shuffled_client").joinpath("api.binpb").read_bytes()
-for _file in descriptor_pb2.FileDescriptorSet.FromString(_files).file:
+_files = descriptor_pb2.FileDescriptorSet.FromString(
+    resources.files("shuffled_client").joinpath("api.binpb").read_bytes()
+).file
+for _file in _files:
     _pool.Add(_file)
+
+
+def _classes_of(types: Iterable[Any]) -> Iterator[Any]:
+    for one in types:
+        yield message_factory.GetMessageClass(one)
+        yield from _classes_of(one.nested_types)
+
+
+# Otherwise the garbage collector would destroy those of inner messages, and protobuf would make
+# them anew, on whichever threads happen to be using them.
+_classes = [
+    list(_classes_of(_pool.FindFileByName(file.name).message_types_by_name.values()))
+    for file in _files
+]
 
 
 @dataclass(frozen=True)

@@ -135,8 +135,9 @@ class Keeper:
         self._news.put(None)
 
     def _run(self) -> None:
-        # A signal must interrupt the program's own threads.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        # A signal must interrupt the program's own threads. A fault must still leave its report.
+        faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
         due: float | None = time.monotonic() + _SETTLE_SECONDS
         while due is not None and not self._is_stopped:
             if (left := due - time.monotonic()) <= 0:
