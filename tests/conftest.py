@@ -1,3 +1,4 @@
+import faulthandler
 import os
 import signal
 import subprocess
@@ -10,10 +11,29 @@ import pytest
 
 from tools.cluster import Daemon, private_home
 
+CRASH_LOGS = Path(__file__).parents[1] / "dist" / "crashes"
+
 
 def pytest_configure():
     # A script's background job inherits an ignored SIGINT, which the Ctrl-C tests would wait on.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def crash_log(worker):
+    return CRASH_LOGS / f"{worker['testrunuid']}-{worker['workerid']}"
+
+
+def pytest_sessionstart(session):
+    if worker := getattr(session.config, "workerinput", None):
+        CRASH_LOGS.mkdir(parents=True, exist_ok=True)
+        faulthandler.enable(os.open(crash_log(worker), os.O_WRONLY | os.O_CREAT))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_handlecrashitem(report):
+    """A dead worker's stacks go in the summary, or they would be minutes up the log."""
+    stacks = crash_log(report.node.workerinput).read_text().partition("Extension modules")[0]
+    report.longrepr = f"{report.longrepr}\n{stacks}"
 
 
 @pytest.hookimpl(wrapper=True)
