@@ -72,15 +72,20 @@ final class FrameInput extends InputStream {
     return part;
   }
 
-  /** Big-endian. */
-  int readInt() throws IOException {
-    if (limit - position < Integer.BYTES) {
-      byte[] split = new byte[Integer.BYTES];
-      readFully(split, Integer.BYTES);
-      return (int) Frames.INTS.get(split, 0);
+  /** Reads what {@link PartitionBuffers#appendSized} puts first. It is -1 for null. */
+  int readLength() throws IOException {
+    int number = 0;
+    for (int shift = 0; shift < Integer.SIZE; shift += 7) {
+      int next = read();
+      if (next < 0) {
+        throw malformed("the last record is cut short");
+      }
+      number |= (next & 0x7f) << shift;
+      if (next <= 0x7f) {
+        return number - 1;
+      }
     }
-    position += Integer.BYTES;
-    return (int) Frames.INTS.get(frames.raw, position - Integer.BYTES);
+    throw malformed("a record's length has no end");
   }
 
   void readFully(byte[] to, int length) throws IOException {

@@ -5,10 +5,7 @@ import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
-import java.lang.invoke.MethodHandles;
-import java.lang.invoke.VarHandle;
 import java.lang.ref.SoftReference;
-import java.nio.ByteOrder;
 import java.util.Deque;
 import java.util.concurrent.ConcurrentLinkedDeque;
 import org.apache.spark.SparkEnv;
@@ -23,8 +20,6 @@ final class Frames implements AutoCloseable {
   static final int HEADER_BYTES = 3;
   // With its header and an initialisation vector, a frame fits one of the daemon's 64 KiB pieces.
   static final int MAX_RAW_BYTES = (64 << 10) - 64;
-  static final VarHandle INTS =
-      MethodHandles.byteArrayViewVarHandle(int[].class, ByteOrder.BIG_ENDIAN);
   private static final int BUFFER_BYTES = 128 << 10;
   private static final Deque<SoftReference<byte[][]>> POOL = new ConcurrentLinkedDeque<>();
 

@@ -56,12 +56,35 @@ final class KeyOrder {
       least = Math.min(least, numbers[position]);
       most = Math.max(most, numbers[position]);
     }
-    int dropped = Math.max(0, positionBits + 1 - Long.numberOfLeadingZeros(most - least));
+    int keyBits = Long.SIZE - Long.numberOfLeadingZeros(most - least);
+    int dropped = Math.max(0, keyBits + positionBits - (Long.SIZE - 1));
     for (int position = 0; position < numbers.length; position++) {
       numbers[position] = (numbers[position] - least) >>> dropped << positionBits | position;
     }
-    Arrays.sort(numbers);
-    return numbers;
+    return sorted(numbers, keyBits - dropped, positionBits);
+  }
+
+  // Deals them out by their highest bits. If those are spread evenly, little is left to compare.
+  private static long[] sorted(long[] numbers, int shift, int bucketBits) {
+    int[] places = new int[(1 << bucketBits) + 1];
+    for (long number : numbers) {
+      places[(int) (number >>> shift) + 1]++;
+    }
+    for (int bucket = 1; bucket < places.length; bucket++) {
+      places[bucket] += places[bucket - 1];
+    }
+    long[] dealt = new long[numbers.length];
+    for (long number : numbers) {
+      dealt[places[(int) (number >>> shift)]++] = number;
+    }
+    int start = 0;
+    for (int end : places) {
+      if (end - start > 1) {
+        Arrays.sort(dealt, start, end);
+      }
+      start = end;
+    }
+    return dealt;
   }
 
   // Keys of other types keep the order in which they came.

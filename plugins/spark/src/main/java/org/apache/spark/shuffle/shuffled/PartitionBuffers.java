@@ -17,7 +17,9 @@ import org.apache.spark.unsafe.Platform;
 final class PartitionBuffers {
   // Under half of G1's smallest region, so that a page is never a humongous object.
   private static final int PAGE_BYTES = 256 << 10;
-  private static final int FIRST_CHUNK_BYTES = 256;
+  private static final int MIN_CHUNK_BYTES = 256;
+  // For all partitions together. It is half of the smallest write buffer.
+  private static final int FIRST_CHUNKS_BYTES = 512 << 10;
   private static final int MAX_CHUNK_BYTES = 32 << 10;
   private static final int MAX_BYTES_BY_WORD = 512;
   // Softly held, since Spark does not account for pages that no task is using.
@@ -31,6 +33,7 @@ final class PartitionBuffers {
   private static final int FIELDS = 4;
 
   private final List<byte[]> pages = new ArrayList<>();
+  private final int firstChunkBytes;
   private int pageUsed = PAGE_BYTES;
   private int[] chunks = new int[256 * FIELDS];
   private int chunksUsed = FIELDS;
@@ -43,6 +46,8 @@ final class PartitionBuffers {
   private final int[] limit;
 
   PartitionBuffers(int partitions) {
+    // An odd size keeps the partitions' ends from sharing a few sets of the processor's cache.
+    firstChunkBytes = Math.max(MIN_CHUNK_BYTES, FIRST_CHUNKS_BYTES / (partitions + 127)) | 1;
     firstChunk = new int[partitions];
     lastChunk = new int[partitions];
     page = new byte[partitions][];
@@ -75,19 +80,25 @@ final class PartitionBuffers {
     }
   }
 
-  /** Appends the length, big-endian, and then the memory. */
+  /** Appends a number that is not negative: seven bits in each byte, the lowest first. */
+  private void appendNumber(int partition, int number) {
+    int rest = number;
+    for (; rest > 0x7f; rest >>>= 7) {
+      appendByte(partition, rest | 0x80);
+    }
+    appendByte(partition, rest);
+  }
+
+  /** Appends the length plus 1, which leaves 0 to stand for null, and then the memory. */
   void appendSized(int partition, Object base, long offset, int length) {
+    appendNumber(partition, length + 1);
     int at = position[partition];
-    if (length > limit[partition] - at - Integer.BYTES) {
-      for (int shift = 24; shift >= 0; shift -= 8) {
-        appendByte(partition, length >>> shift);
-      }
+    if (length > limit[partition] - at) {
       append(partition, base, offset, length);
       return;
     }
     byte[] to = page[partition];
-    Frames.INTS.set(to, at, length);
-    long start = Platform.BYTE_ARRAY_OFFSET + at + Integer.BYTES;
+    long start = Platform.BYTE_ARRAY_OFFSET + at;
     if (length <= MAX_BYTES_BY_WORD && (length & (Long.BYTES - 1)) == 0) {
       // A row was just written word by word. A wider load would wait for those stores, and so for
       // the cache misses of the last row's copy.
@@ -97,7 +108,22 @@ final class PartitionBuffers {
     } else {
       Platform.copyMemory(base, offset, to, start, length);
     }
-    position[partition] = at + Integer.BYTES + length;
+    position[partition] = at + length;
+  }
+
+  /** The same for an array, which may be null. */
+  void appendSized(int partition, byte[] bytes) {
+    int at = position[partition];
+    if (bytes == null) {
+      appendNumber(partition, 0);
+    } else if (bytes.length >= Math.min(0x7f, limit[partition] - at)) {
+      appendSized(partition, bytes, Platform.BYTE_ARRAY_OFFSET, bytes.length);
+    } else {
+      byte[] to = page[partition];
+      to[at] = (byte) (bytes.length + 1);
+      System.arraycopy(bytes, 0, to, at + 1, bytes.length);
+      position[partition] = at + 1 + bytes.length;
+    }
   }
 
   void appendByte(int partition, int value) {
@@ -153,7 +179,7 @@ final class PartitionBuffers {
     int chunk = chunksUsed;
     chunksUsed += FIELDS;
     int last = lastChunk[partition];
-    int size = FIRST_CHUNK_BYTES;
+    int size = firstChunkBytes;
     if (last == 0) {
       firstChunk[partition] = chunk;
     } else {

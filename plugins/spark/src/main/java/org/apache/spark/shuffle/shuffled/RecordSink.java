@@ -58,10 +58,8 @@ abstract class RecordSink {
     }
   }
 
-  /** The key and the value are byte arrays. Each follows its length, which is -1 for null. */
+  /** The key and the value are byte arrays. Either may be null. */
   static final class Bytes extends RecordSink {
-    private static final byte[] NULL = {-1, -1, -1, -1};
-
     private final PartitionBuffers buffers;
 
     Bytes(PartitionBuffers buffers) {
@@ -70,16 +68,8 @@ abstract class RecordSink {
 
     @Override
     void write(int partition, Object key, Object value) {
-      append(partition, (byte[]) key);
-      append(partition, (byte[]) value);
-    }
-
-    private void append(int partition, byte[] bytes) {
-      if (bytes == null) {
-        buffers.append(partition, NULL, Platform.BYTE_ARRAY_OFFSET, NULL.length);
-      } else {
-        buffers.appendSized(partition, bytes, Platform.BYTE_ARRAY_OFFSET, bytes.length);
-      }
+      buffers.appendSized(partition, (byte[]) key);
+      buffers.appendSized(partition, (byte[]) value);
     }
   }
 

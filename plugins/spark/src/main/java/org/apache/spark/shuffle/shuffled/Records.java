@@ -89,7 +89,7 @@ abstract class Records extends AbstractIterator<Product2<Object, Object>> {
 
     @Override
     Product2<Object, Object> readRecord() throws IOException {
-      int length = input.readInt();
+      int length = input.readLength();
       if (length > bytes.length) {
         bytes = new byte[length];
       }
@@ -115,7 +115,7 @@ abstract class Records extends AbstractIterator<Product2<Object, Object>> {
     }
 
     private byte[] readArray() throws IOException {
-      int length = input.readInt();
+      int length = input.readLength();
       if (length == -1) {
         return null;
       }

@@ -42,18 +42,40 @@ final class Sorting {
       LongSupplier bytesRead,
       TaskContext context) {
     List<Product2<K, C>> list = new ArrayList<>();
-    long measured = 0;
-    while (records.hasNext()
-        && Math.max(measured, bytesRead.getAsLong()) <= Combining.SMALL_BYTES) {
+    Footprint footprint = new Footprint(list, bytesRead);
+    while (records.hasNext() && footprint.bytes() <= Combining.SMALL_BYTES) {
       list.add(records.next());
-      if (Integer.bitCount(list.size()) == 1) {
-        measured = SizeEstimator.estimate(list);
-      }
     }
     if (!records.hasNext()) {
-      context.taskMetrics().incPeakExecutionMemory(SizeEstimator.estimate(list));
+      context.taskMetrics().incPeakExecutionMemory(footprint.bytes());
     }
     return KeyOrder.sort(list, ordering);
+  }
+
+  /** The heap that a growing list takes. Measuring walks 200 records by reflection, so is rare. */
+  private static final class Footprint {
+    private static final int GROWTH_BETWEEN_MEASUREMENTS = 8;
+
+    private final List<?> list;
+    private final LongSupplier bytesRead;
+    private long nextCount = 1;
+    private long nextRead;
+    private long bytesEach;
+
+    Footprint(List<?> list, LongSupplier bytesRead) {
+      this.list = list;
+      this.bytesRead = bytesRead;
+    }
+
+    long bytes() {
+      long read = bytesRead.getAsLong();
+      if (!list.isEmpty() && (list.size() >= nextCount || read >= nextRead)) {
+        bytesEach = SizeEstimator.estimate(list) / list.size();
+        nextCount = (long) GROWTH_BETWEEN_MEASUREMENTS * list.size();
+        nextRead = GROWTH_BETWEEN_MEASUREMENTS * Math.max(read, 1);
+      }
+      return Math.max(read, bytesEach * list.size());
+    }
   }
 
   /** It lets go of each record that it hands out, or a spill would not free it. */

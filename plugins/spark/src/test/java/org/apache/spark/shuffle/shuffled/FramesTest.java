@@ -108,15 +108,16 @@ class FramesTest {
   @Test
   void aLengthAndItsRecordMayCrossFrames() throws IOException {
     byte[] content = noise(3 * FRAME);
+    ByteBuffer.wrap(content).putInt(FRAME - 2, 0x85808001).put(3 * FRAME - 1, (byte) 0x80);
     StoredBlocks stored = new StoredBlocks("none", false);
     stored.write(content);
     FrameInput input = stored.read(PIECE, false);
     input.readFully(new byte[FRAME], FRAME - 2);
-    assertEquals(ByteBuffer.wrap(content).getInt(FRAME - 2), input.readInt());
+    assertEquals((1 << 21) + 4, input.readLength());
     byte[] record = new byte[2 * FRAME - 3];
     input.readFully(record, record.length);
     assertArrayEquals(Arrays.copyOfRange(content, FRAME + 2, 3 * FRAME - 1), record);
-    expectMalformed(input::readInt);
+    expectMalformed(input::readLength);
   }
 
   @ParameterizedTest

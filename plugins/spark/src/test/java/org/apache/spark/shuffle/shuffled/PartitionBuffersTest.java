@@ -60,7 +60,11 @@ class PartitionBuffersTest {
         break;
       default:
         buffers.appendSized(partition, bytes, Platform.BYTE_ARRAY_OFFSET, bytes.length);
-        model.writeInt(bytes.length);
+        int rest = bytes.length + 1;
+        for (; rest >= 128; rest /= 128) {
+          model.write(128 + rest % 128);
+        }
+        model.write(rest);
         model.write(bytes);
     }
   }
