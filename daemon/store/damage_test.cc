@@ -76,7 +76,7 @@ TEST_CASE("an output that cannot be read ends the batch before it, wherever in a
   std::vector<std::byte> buffer(kMiB);
   Selection selection{test.app, test.shuffle, {0, 2}, maps};
   if (unreadable > 0) {
-    const BatchLayout layout = must(gather(*shuffle, {mappings, 0, nullptr}, selection, buffer));
+    const BatchLayout layout = must(gather(*shuffle, {mappings, 0, 0, nullptr}, selection, buffer));
     Blocks blocks;
     add_pieces(blocks, layout, buffer);
     CHECK((blocks.size() == 2 * unreadable && layout.data_size == 200 * unreadable));
@@ -84,7 +84,7 @@ TEST_CASE("an output that cannot be read ends the batch before it, wherever in a
     selection.from = layout.next;
     selection.map_ids.assign(&maps[unreadable], maps.data() + kMaps);
   }
-  const Error error = error_of(gather(*shuffle, {mappings, 0, nullptr}, selection, buffer));
+  const Error error = error_of(gather(*shuffle, {mappings, 0, 0, nullptr}, selection, buffer));
   check_error(error, Code::kDataLoss, segment.string() + " could not be read");
   CHECK(error.map_id == MapId{unreadable});
 }

@@ -21,6 +21,8 @@ constexpr std::chrono::microseconds kSlowGroup{100};
 // Enough reads at once to keep any disk busy.
 constexpr std::size_t kOutputsReadAhead = 8 * kGroupSize;
 constexpr std::uint64_t kMergedBytesAhead = 4 * kMiB;
+// Of the page cache, for all of a shuffle's segments.
+constexpr std::uint64_t kSweepShare = 16;
 
 Failure published_anew() {
   return fail(Code::kNotFound, "it was published anew while it was being read");
@@ -174,8 +176,12 @@ class Gatherer {
 
   MergedReader& merged_reader_of(const StoredOutput& output, Bytes mapped) {
     std::unique_ptr<MergedReader>& reader = merged_[output.segment];
-    if (!reader) {
-      reader = std::make_unique<MergedReader>(*output.segment, mapped, selection_.partitions);
+    if (reader) return *reader;
+    reader = std::make_unique<MergedReader>(*output.segment, mapped, selection_.partitions);
+    const std::uint64_t stored = shuffle_.usage().bytes;
+    if (parts_.cache_room != 0 && stored > parts_.cache_room) {
+      const std::uint64_t segments = stored / output.end() + 1;
+      reader->follow_sweep(parts_.cache_room / kSweepShare / segments);
     }
     return *reader;
   }

@@ -12,6 +12,8 @@ struct GatherParts {
   MappingCache& mappings;
   // How much of the page cache a shuffle may fill with blocks that nobody has asked for yet.
   std::size_t read_ahead_bytes;
+  // How large the page cache can grow, or 0 if that is not known yet.
+  std::uint64_t cache_room;
   // If set, it takes large blocks, and their places in the batch are left as they are.
   Splices* splices;
 };

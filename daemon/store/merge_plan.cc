@@ -118,20 +118,21 @@ std::optional<MergePlan> plan_merge(const std::vector<AppSnapshot>& apps,
                                     std::atomic<std::uint64_t>& cache_room) {
   if (!directory.is_open || !directory.health->is_well()) return std::nullopt;
   std::vector<Backlog> backlogs = backlogs_in(apps, directory, rules);
-  if (backlogs.empty() && cache_room != 0) return std::nullopt;
+  const std::uint64_t stored = stored_bytes(apps);
+  if (backlogs.empty() && stored < cache_room) return std::nullopt;
   next_step_waits_on(directory.health.get());
   const std::uint64_t room = rules.cache_room(directory);
   if (room != UINT64_MAX || cache_room == 0) cache_room = std::max<std::uint64_t>(room, 1);
-  if (stored_bytes(apps) <= room / kNodeShare) return std::nullopt;
+  if (stored <= room / kNodeShare) return std::nullopt;
   const std::uint64_t space = directory.health->room_bytes / kSpaceFactor;
   for (Backlog& backlog : backlogs) {
     const std::uint64_t least = rules.good_read * backlog.tally.most_partitions;
     const std::uint64_t size =
         std::min(kLargestMerge,
                  std::clamp(room / kMergeShare / directory_count, least, kLongestRun * least));
-    const bool is_due = backlog.tally.bytes >= size ||
-                        backlog.tally.outputs >= format::kMostMergedOutputs / 2 ||
-                        has_ended(backlog, rules);
+    const bool is_last = has_ended(backlog, rules);
+    const bool is_due = is_last || backlog.tally.bytes >= size ||
+                        backlog.tally.outputs >= format::kMostMergedOutputs / 2;
     if (!is_due || backlog.shuffle->usage().bytes <= room / kShuffleShare) continue;
     auto sources = seal_sources(backlog, size, space, rules);
     if (sources.empty()) continue;
@@ -143,7 +144,7 @@ std::optional<MergePlan> plan_merge(const std::vector<AppSnapshot>& apps,
                      .account = app.account,
                      .sources = std::move(sources),
                      .cache_bytes = cache,
-                     .stays_in_cache = spare >= 2 * size,
+                     .stays_in_cache = spare >= (is_last ? backlog.tally.bytes : 2 * size),
                      .most_growth = std::clamp(spare / 2, size / 8, size) * directory_count};
   }
   return std::nullopt;

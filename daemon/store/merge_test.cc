@@ -133,6 +133,23 @@ TEST_CASE_METHOD(Merging, "small blocks of a merged partition are spliced") {
   CHECK(splices.size() == layout.data_size);
 }
 
+TEST_CASE_METHOD(Merging, "partitions that are evicted behind their readers can be read again") {
+  constexpr std::uint32_t kCount = 100;
+  for (std::uint64_t map = 0; map < 8; ++map) {
+    publish(maps.emplace_back(map), std::vector<std::size_t>(kCount, 12'000));
+  }
+  const auto sweep = [&] {
+    std::vector<Blocks> all(kCount);
+    for (std::uint32_t p = 0; p < kCount; ++p) all[p] = must(read(maps, {p, p + 1}));
+    return all;
+  };
+  const std::vector<Blocks> before = sweep();
+  room = 8 * kMiB;
+  must(merge());
+  CHECK((sweep() == before));
+  CHECK((sweep() == before));
+}
+
 TEST_CASE_METHOD(Merging, "nothing is merged that would not repay it") {
   SECTION("the page cache holds it all") {
     room = kGiB;

@@ -28,6 +28,15 @@ MergedReader::MergedReader(const Segment& segment, Bytes mapped, PartitionRange 
   }
   pieces_ahead_.emplace(segment, mapped, from, to, kMergedChunk).reach(from);
   index_ahead_ = pieces_ahead_;
+  stretch_ = {from, to};
+}
+
+void MergedReader::follow_sweep(std::uint64_t most_ahead) {
+  if (stretch_.begin >= stretch_.end) return;
+  const auto [wanted, done] = segment_.sweep.note_read(stretch_, most_ahead);
+  if (done.begin < done.end) evict(segment_, mapped_, done.begin, done.end);
+  const std::uint64_t end = std::min(wanted.end, segment_.merge->file_size);
+  if (wanted.begin < end) start_reading(segment_, mapped_, wanted.begin, end);
 }
 
 bool MergedReader::seek(std::uint32_t place, std::uint32_t partition, std::uint64_t offset) {

@@ -16,6 +16,11 @@ class MergedReader {
   MergedReader(const MergedReader&) = delete;
   MergedReader& operator=(const MergedReader&) = delete;
 
+  // For a shuffle that has outgrown the page cache. If its readers come in order, this reads ahead
+  // of them and evicts behind them. Left to itself, the kernel would evict what they have yet to
+  // read.
+  void follow_sweep(std::uint64_t most_ahead);
+
   // Moves to the first piece at or after this offset, of the output at `place`.
   [[nodiscard]] bool seek(std::uint32_t place, std::uint32_t partition, std::uint64_t offset);
   [[nodiscard]] bool advance() { return index_->advance() && settle(); }
@@ -33,6 +38,7 @@ class MergedReader {
   const Segment& segment_;
   Bytes mapped_;
   PartitionRange partitions_;
+  Sweep::Stretch stretch_;
   // One for the pieces and one for the indexes, since each remembers where it last was.
   std::optional<Prefetch> pieces_ahead_;
   std::optional<Prefetch> index_ahead_;

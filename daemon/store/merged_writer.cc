@@ -110,9 +110,13 @@ Status MergedWriter::write_back() {
   if (written_ <= kWriteBackLag) return {};
   const std::uint64_t end = written_ - kWriteBackLag;
   if (!ask(end, SYNC_FILE_RANGE_WAIT_AFTER)) return fail_errno(errno, "cannot write");
-  if (!stays_in_cache_)
-    ::posix_fadvise(file_.get(), 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);
+  leave_cache(end);
   return {};
+}
+
+void MergedWriter::leave_cache(std::uint64_t end) {
+  if (stays_in_cache_) return;
+  ::posix_fadvise(file_.get(), 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);
 }
 
 Status MergedWriter::write(Bytes bytes, std::uint64_t offset) {
@@ -146,7 +150,9 @@ Status MergedWriter::finish(std::span<const StoredOutput> outputs,
   merge.sources_checksum = checksum_of(std::as_bytes(source_ids));
   merge.own_checksum = format::record_checksum(merge, format::merge_seed_of(segment_.id));
   next_step_waits_on(&segment_.health());
-  return ::fdatasync(file_.get()) == 0 ? Status() : fail_errno(errno, "cannot sync");
+  if (::fdatasync(file_.get()) != 0) return fail_errno(errno, "cannot sync");
+  leave_cache(written_);
+  return {};
 }
 
 Status MergedWriter::commit() {

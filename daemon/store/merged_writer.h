@@ -31,6 +31,7 @@ class MergedWriter {
   Status append(Bytes bytes);
   Status flush(std::size_t size);
   Status write_back();
+  void leave_cache(std::uint64_t end);
   Status write(Bytes bytes, std::uint64_t offset);
 
   Segment& segment_;

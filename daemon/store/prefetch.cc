@@ -1,5 +1,6 @@
 #include "daemon/store/prefetch.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,6 +19,17 @@ void start_reading(const Segment& segment, Bytes mapped, std::uint64_t begin, st
     ::madvise(const_cast<std::byte*>(&mapped[at]), std::min(end - at, 2 * kSureBytes),
               MADV_WILLNEED);
   }
+}
+
+void evict(const Segment& segment, Bytes mapped, std::uint64_t begin, std::uint64_t end) {
+  if (segment.health().is_hung()) return;
+  next_step_waits_on(&segment.health());
+  const auto file = open_file(segment.path, O_RDONLY | O_NOFOLLOW);
+  if (!file) return;
+  // A page that is mapped counts as in use.
+  ::madvise(const_cast<std::byte*>(&mapped[begin]), end - begin, MADV_DONTNEED);
+  ::posix_fadvise(file->get(), static_cast<off_t>(begin), static_cast<off_t>(end - begin),
+                  POSIX_FADV_DONTNEED);
 }
 
 Prefetch::Prefetch(const Segment& segment, Bytes mapped, std::uint64_t begin, std::uint64_t end,

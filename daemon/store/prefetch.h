@@ -12,6 +12,9 @@ namespace shuffled {
 // Starts the reads, unless the disk hangs. `mapped` is the segment's start.
 void start_reading(const Segment& segment, Bytes mapped, std::uint64_t begin, std::uint64_t end);
 
+// Takes whole pages out of the page cache, but for those that are dirty or in use.
+void evict(const Segment& segment, Bytes mapped, std::uint64_t begin, std::uint64_t end);
+
 // For a stretch that may be too long to read at once.
 class Prefetch {
  public:

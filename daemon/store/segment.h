@@ -14,6 +14,7 @@
 #include "common/posix.h"
 #include "daemon/store/data_directory.h"
 #include "daemon/store/format.h"
+#include "daemon/store/sweep.h"
 
 namespace shuffled {
 
@@ -38,6 +39,7 @@ struct Segment {
   std::atomic<bool> removed = false;
   std::atomic<bool> is_synced = false;
   std::atomic<bool> is_being_merged = false;
+  mutable Sweep sweep;
 
   // These belong to the writer that holds the segment.
   std::uint64_t committed_end = format::kDataStart;

@@ -85,7 +85,8 @@ Result<BatchLayout> Store::gather(const Selection& selection, MutableBytes into,
   Result<BatchLayout> batch;
   if (const auto shuffle = registry_.find(selection.app, selection.shuffle)) {
     if (shuffle->readings().note_read()) on_first_read_();
-    batch = shuffled::gather(*shuffle, {mappings_, read_ahead_bytes_, splices}, selection, into);
+    batch = shuffled::gather(*shuffle, {mappings_, read_ahead_bytes_, cache_room(), splices},
+                             selection, into);
   } else {
     batch = fail(Code::kNotFound,
                  "map {} of shuffle {}: app '{}' has no such shuffle there; it was never "
