@@ -145,7 +145,7 @@ std::optional<MergePlan> plan_merge(const std::vector<AppSnapshot>& apps,
                      .sources = std::move(sources),
                      .cache_bytes = cache,
                      .stays_in_cache = spare >= (is_last ? backlog.tally.bytes : 2 * size),
-                     .most_growth = std::clamp(spare / 2, size / 8, size) * directory_count};
+                     .most_growth = std::clamp(spare / 3, size / 8, size) * directory_count};
   }
   return std::nullopt;
 }

@@ -36,7 +36,7 @@ class Job:
     maps: int
     partitions: int
     megabytes: int
-    # At full size. A long job has none, since its smaller runs have thousands of tasks already.
+    # At full size. A long job has fewer, since its smaller runs have thousands of tasks already.
     warm_ups: int = 2
 
     @property

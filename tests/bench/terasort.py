@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from tests.bench.caps import Caps, capped
+from tests.bench.meter import sampling
 from tests.bench.report import Row, compare
 from tests.bench.spark_contest import (
     DEFAULT,
@@ -25,7 +26,7 @@ from tools.spark.distribution import Spark
 from tools.spark.workloads import total_of
 
 CASE = "TeraSort beyond memory, 2 GB, 500 x 1000"
-JOB = Job("tera_sort", 500, 1000, 2000, warm_ups=0)
+JOB = Job("tera_sort", 500, 1000, 2000, warm_ups=1)
 # A heap that grew later would do so at the cost of the page cache.
 FIXED_HEAPS = {
     "spark.executor.memory": "1g",
@@ -49,14 +50,16 @@ class Disks:
         group = self._groups[side]
         group.limit_memory(group.anonymous_bytes() + self._cache_bytes)
         bytes_before, reads_before = group.bytes_read(), group.reads()
-        yield
+        cached: list[int] = []
+        with sampling(lambda: cached.append(group.cached_bytes())):
+            yield
         megabytes = (group.bytes_read() - bytes_before) / 1e6
         if megabytes < self._megabytes / 2:
             raise CommandError(
                 f"TeraSort's data stayed in memory: {side} read {megabytes:.0f} MB "
                 f"of {self._megabytes} from the disk"
             )
-        self._figures["page cache", "MB"][side].append(group.cached_bytes() / 1e6)
+        self._figures["peak page cache", "MB"][side].append(max(cached) / 1e6)
         self._figures["read from the disk", "MB"][side].append(megabytes)
         self._figures["disk reads", "reads"][side].append(group.reads() - reads_before)
 

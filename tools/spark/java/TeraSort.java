@@ -4,7 +4,6 @@ import java.util.Comparator;
 import java.util.Iterator;
 import java.util.List;
 import java.util.SplittableRandom;
-import java.util.stream.IntStream;
 import org.apache.spark.Partitioner;
 import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaSparkContext;
@@ -58,19 +57,32 @@ public final class TeraSort {
     return JavaPairRDD.fromRDD(
         spark
             .parallelize(List.<Integer>of(), maps)
-            .mapPartitionsWithIndex(
-                (map, none) -> {
-                  SplittableRandom random = new SplittableRandom(map);
-                  return IntStream.range(0, count).mapToObj(i -> record(random)).iterator();
-                },
-                false)
+            .mapPartitionsWithIndex((map, none) -> new Input(map, count), false)
             .rdd(),
         bytes,
         bytes);
   }
 
-  private static Tuple2<byte[], byte[]> record(SplittableRandom random) {
-    return new Tuple2<>(noise(random, KEY_BYTES), noise(random, VALUE_BYTES));
+  /** A stream's iterator would buffer each record on its way. */
+  private static final class Input implements Iterator<Tuple2<byte[], byte[]>> {
+    private final SplittableRandom random;
+    private int left;
+
+    Input(int map, int count) {
+      random = new SplittableRandom(map);
+      left = count;
+    }
+
+    @Override
+    public boolean hasNext() {
+      return left > 0;
+    }
+
+    @Override
+    public Tuple2<byte[], byte[]> next() {
+      left--;
+      return new Tuple2<>(noise(random, KEY_BYTES), noise(random, VALUE_BYTES));
+    }
   }
 
   // By the word, since nextBytes() would be an eighth of the job.
