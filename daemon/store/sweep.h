@@ -30,6 +30,7 @@ class Sweep {
   // costs little, and too early a second read.
   std::uint64_t slack_ SHUFFLED_GUARDED_BY(mutex_) = 2 * kMiB;
   std::uint64_t start_ SHUFFLED_GUARDED_BY(mutex_) = 0;
+  std::uint64_t bytes_read_ SHUFFLED_GUARDED_BY(mutex_) = 0;
   std::uint64_t behind_ SHUFFLED_GUARDED_BY(mutex_) = 0;
   std::uint64_t front_ SHUFFLED_GUARDED_BY(mutex_) = 0;
   std::uint64_t ahead_ SHUFFLED_GUARDED_BY(mutex_) = 0;

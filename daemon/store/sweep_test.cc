@@ -1,5 +1,7 @@
 #include "daemon/store/sweep.h"
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include "daemon/store/test_store.h"
 
 namespace shuffled::testing {
@@ -55,8 +57,9 @@ TEST_CASE("a straggler, or one large partition, keeps eviction at a distance fro
 
 TEST_CASE("readers in no order, or with long ranges, get no advice that would cost reads") {
   Sweep scattered;
+  const std::uint64_t stride = GENERATE(7, 377);
   for (std::uint64_t turn = 0; turn < kSweptRuns; ++turn) {
-    const auto [wanted, done] = scattered.note_read(run_of(turn * 377 % kSweptRuns), 4 * kMiB);
+    const auto [wanted, done] = scattered.note_read(run_of(turn * stride % kSweptRuns), 4 * kMiB);
     CHECK((wanted.begin >= wanted.end && done.begin >= done.end));
   }
   // Each of these takes many batches, so the last few may still be at work.
